@@ -1,0 +1,20 @@
+"""Big machine learning on modest clusters, in Python on MPI."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that the command line starts without numba and scikit-learn.
+_HOMES = {"LDA": "hpcml.lda.estimator", "load": "hpcml.loading", "InputError": "hpcml.errors"}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hpcml' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,65 @@
+"""What the commands share: options made from settings, and the job's world."""
+
+import gc
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from hpcml.errors import InputError
+from hpcml.settings import Settings, Size, flag
+
+if TYPE_CHECKING:
+    from hpcml.parallel.world import World
+
+S = TypeVar("S", bound=Settings)
+STOPPED_EARLY = 75
+
+PATH = click.Path(path_type=Path, readable=False)
+inputs_argument = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH)
+run_argument = click.argument("run", type=PATH)
+output_option = click.option("-o", "--output", type=PATH, help="[default: standard output]")
+
+
+def options_of(*kinds: type[Settings], required: str = "") -> Callable[[Any], Any]:
+    """An option for each setting. A class's own settings come before those that it inherits."""
+
+    def decorate(command: Any) -> Any:
+        for kind in reversed(kinds):
+            rules = sorted(kind.rules(), key=lambda rule: rule[0] not in kind.__annotations__)
+            for name, default, rule in reversed(rules):
+                shape: dict[str, Any] = {"is_flag": True}
+                if rule.kind is not bool:
+                    metavar = "SIZE" if rule.kind is Size else "|".join(rule.choices) or rule.metavar
+                    shape = {"type": str if rule.kind is Size else rule.kind, "metavar": metavar}
+                    shape |= {"required": True} if name == required else {"default": default}
+                command = click.option(flag(name), help=rule.help, show_default=True, **shape)(command)
+        return command
+
+    return decorate
+
+
+def checked(kind: type[S], options: dict[str, Any]) -> S:
+    try:
+        return kind.of(options)
+    except InputError as error:
+        error.shared = True  # all ranks have the same command line
+        raise
+
+
+def job_world() -> "World":
+    """Call it after a command's imports."""
+    from hpcml.parallel import launch
+    from hpcml.parallel.world import World
+
+    gc.freeze()
+    gc.enable()
+    return World(launch.whole_job())
+
+
+def refuse_to_overwrite(output: Path | None, inputs: tuple[Path, ...], world: "World") -> None:
+    with world.together():
+        if output and output.exists() and any(os.path.samefile(output, path) for path in inputs):
+            raise InputError(f"{output} is an input, and would be overwritten. Give another -o.")

@@ -1,0 +1,148 @@
+"""hpcml lda"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hpcml.cli.common import (
+    PATH,
+    STOPPED_EARLY,
+    checked,
+    inputs_argument,
+    job_world,
+    options_of,
+    output_option,
+    refuse_to_overwrite,
+    run_argument,
+)
+from hpcml.data.settings import CorpusSettings, ReadingSettings
+from hpcml.errors import InputError
+from hpcml.lda.settings import LdaSettings
+
+if TYPE_CHECKING:
+    from hpcml.lda.saved import NewDocuments
+    from hpcml.parallel.world import World
+
+top_option = click.option(
+    "--top",
+    type=click.IntRange(1),
+    help="List so many topics for each document. [default: all; 20 above 1,000 topics]",
+)
+
+
+@click.group()
+def lda() -> None:
+    """Topic models."""
+
+
+@lda.command()
+@inputs_argument
+@click.option("-o", "--output", type=PATH, required=True, metavar="RUN", help="A folder.")
+@options_of(LdaSettings, CorpusSettings, required="topics")
+def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
+    """Train a model, or go on training it.
+
+    INPUT is a corpus file, or anything that `hpcml corpus build` takes.
+    """
+    settings, reading = checked(LdaSettings, options), checked(CorpusSettings, options)
+    from hpcml.data.inputs import find_input
+    from hpcml.lda.train import train
+
+    world = job_world()
+    stop = train(find_input(list(inputs), reading, world), output, settings, world)
+    return STOPPED_EARLY if stop else 0
+
+
+@lda.command()
+@run_argument
+@click.option("--words", type=click.IntRange(1), default=10, show_default=True, help="A topic.")
+def topics(run: Path, words: int) -> None:
+    """Print each topic's number, share of the tokens, and top words. The largest comes first."""
+    print_topics(run, words, job_world())
+
+
+def print_topics(run: Path, words: int, world: "World") -> None:
+    import numpy as np
+
+    from hpcml.lda.saved import SavedModel
+
+    model = SavedModel(run, world)
+    if world.is_root:
+        starts, strings = model.top_strings(words)
+        shares = model.totals / model.totals.sum()
+        for topic in np.argsort(-shares, kind="stable"):
+            top = strings.part(starts[topic], starts[topic + 1]).tolist()
+            print(f"{topic}\t{shares[topic]:.2%}\t{' '.join(map(_printable, top))}")
+
+
+def _printable(word: str) -> str:
+    """So that a word cannot command the terminal."""
+    return word if word.isprintable() else word.encode("unicode_escape").decode()
+
+
+@lda.command()
+@run_argument
+@inputs_argument
+@output_option
+@top_option
+@options_of(ReadingSettings)
+def infer(run: Path, inputs: tuple[Path, ...], output: Path | None, top: int | None, **options: Any) -> None:
+    """Write documents' topic shares as CSV."""
+    reading = checked(ReadingSettings, options)
+    from hpcml.lda.export import inferred_shares, write_shares
+    from hpcml.lda.saved import SavedModel
+
+    world = job_world()
+    refuse_to_overwrite(output, inputs, world)
+    model = SavedModel(run, world)
+    with model.reading(list(inputs), reading, world, near=output) as documents:
+        _note_coverage(documents, world)
+        write_shares(model, documents.corpus, inferred_shares(model, documents.chunks()), top, output, world)
+
+
+@lda.command()
+@run_argument
+@inputs_argument
+@options_of(ReadingSettings)
+def evaluate(run: Path, inputs: tuple[Path, ...], **options: Any) -> None:
+    """Print the perplexity of held-out documents, and the topics' mean NPMI coherence in them."""
+    reading = checked(ReadingSettings, options)
+    import numpy as np
+
+    from hpcml.lda.coherence import coherence
+    from hpcml.lda.inference import perplexity
+    from hpcml.lda.saved import SavedModel
+
+    world = job_world()
+    model = SavedModel(run, world)
+    with model.reading(list(inputs), reading, world) as documents:
+        _note_coverage(documents, world)
+        score = perplexity(model.model(), documents.chunks(), world)
+        npmi = np.ma.masked_invalid(coherence(model, documents.chunks(), world))
+    with world.together():
+        if np.isnan(score):
+            raise InputError("No document has two words that the model knows, so none can be scored.")
+    if world.is_root:
+        print(f"perplexity\t{score:.1f}\nnpmi\t{npmi.mean():.4f}")
+
+
+def _note_coverage(documents: "NewDocuments", world: "World") -> None:
+    world.note(
+        f"{documents.corpus.n_documents:,} documents. The model's vocabulary has "
+        f"{documents.known_tokens:,} of their {documents.all_tokens:,} tokens."
+    )
+
+
+@lda.command()
+@run_argument
+@click.option("--format", "name", required=True, type=click.Choice(["shares", "mallet-counts"]))
+@output_option
+@top_option
+def export(run: Path, name: str, output: Path | None, top: int | None) -> None:
+    """Write the model for another tool, or the training documents' shares as CSV."""
+    from hpcml.lda.export import EXPORTS
+    from hpcml.lda.saved import SavedModel
+
+    world = job_world()
+    EXPORTS[name](SavedModel(run, world, with_topics=True), output, top, world)

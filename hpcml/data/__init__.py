@@ -1,0 +1,1 @@
+"""Text in, divided over the ranks; the corpus file; results out."""

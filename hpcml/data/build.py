@@ -1,0 +1,128 @@
+"""From the user's input to a corpus file, in one reading of the input and in bounded memory."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from hpcml.data import corpus
+from hpcml.data.batch import Lexicon
+from hpcml.data.corpus import Corpus
+from hpcml.data.inputs import Input
+from hpcml.data.output import replacing, shared_folder
+from hpcml.data.vocabulary import Combiner, Sieve, Vocabulary, WordCounts, reduce_counts
+from hpcml.errors import InputError
+from hpcml.kernels import ragged
+from hpcml.kernels.compile import kernel
+from hpcml.kernels.strings import MISSING, Numbering, Strings
+from hpcml.parallel.world import World
+
+_SPOOL_MEMORY = 2**25
+
+
+class _Part:
+    """One rank's documents, spooled with its own word numbers until the vocabulary is known."""
+
+    def __init__(self, given: Input, spool: IO[bytes]) -> None:
+        self._given, self._spool = given, spool
+        self._batches: list[tuple[int, bool]] = []  # the source, and whether there are ids
+        self.documents: Counter[int] = Counter()  # by source
+        self.longest = 0
+
+    def read(self, world: World) -> WordCounts:
+        lexicon, combiner = Lexicon(self._given.settings.pretokenized), Combiner()
+        for index, begin, end in self._given.parts(world):
+            for batch in self._given.sources[index].batches(begin, end, lexicon):
+                combiner.add(batch, lexicon.words.size)
+                self.documents[index] += len(batch.lengths)
+                self.longest = max(self.longest, int(batch.lengths.max(initial=0)))
+                self._batches.append((index, batch.ids is not None))
+                for array in (batch.lengths, batch.tokens, *Strings.of(batch.ids or ())):
+                    np.save(self._spool, array, allow_pickle=False)
+        return combiner.counts(lexicon.words.strings(), world.rank)
+
+    def batches(self, word_ids: np.ndarray, before: Counter[int]) -> Iterator[Any]:
+        """As `append_documents` takes them. Earlier ranks read `before` documents of each source."""
+        self._spool.seek(0)
+        for index, has_ids in self._batches:
+            lengths, tokens, *ids = (np.load(self._spool) for _ in range(4))
+            if not has_ids:
+                prefix = f"{self._given.sources[index].name}:" if len(self._given.sources) > 1 else ""
+                rows = range(before[index] + 1, before[index] + len(lengths) + 1)
+                ids = list(Strings.of(f"{prefix}{row}" for row in rows))
+            before[index] += len(lengths)
+            starts = ragged.starts_of(lengths)
+            _translate(starts, tokens, word_ids)
+            yield Strings(*ids), starts, tokens[: starts[-1]]
+
+
+@kernel
+def _translate(starts: np.ndarray, tokens: np.ndarray, word_ids: np.ndarray) -> None:
+    """Renumber in place, closing the gaps that dropped words leave."""
+    start = kept = 0
+    for document in range(len(starts) - 1):
+        for token in tokens[start : starts[document + 1]]:
+            tokens[np.uint64(kept)] = word = word_ids[np.uint32(token)]
+            kept += word != MISSING
+        start, starts[document + 1] = starts[document + 1], kept
+
+
+def build_corpus(given: Input, path: Path, world: World, allow_empty: bool = False) -> None:
+    """Collective. The file is the same for any number of ranks, and appears whole or not at all."""
+    with (
+        replacing(path, world) as draft,
+        tempfile.SpooledTemporaryFile(_SPOOL_MEMORY, dir=str(draft.parent)) as spool,
+    ):
+        part = _Part(given, spool)
+        with world.together():
+            sieve = Sieve(given.settings, given.words)
+            local = part.read(world)
+        documents = world.allgather(part.documents)
+        n_documents = sum(each.total() for each in documents)
+        vocabulary = sieve.choose(reduce_counts(local, world), n_documents, world)
+        longest = max(world.allgather(part.longest))
+        with world.together():
+            _check_limits(vocabulary, longest)
+            if not (allow_empty or vocabulary.counts.any()):
+                mend = " Loosen those settings." if vocabulary.dropped else ""
+                raise InputError(f"The input has no words to learn from.{_dropped(vocabulary.dropped)}{mend}")
+        about = {"settings": given.settings.fixed(), "dropped": vocabulary.dropped}
+        world.on_root(lambda: corpus.create_corpus(draft, *vocabulary[:2], about))
+        word_ids = Numbering(vocabulary.words).find(local.words.spans())
+        before = sum(documents[: world.rank], Counter[int]())
+        world.in_turn(lambda: corpus.append_documents(draft, part.batches(word_ids, before)))
+
+
+def _check_limits(vocabulary: Vocabulary, longest: int) -> None:
+    if longest > corpus.MAX_DOCUMENT_TOKENS:
+        raise InputError(f"A document has {longest:,} tokens, and the limit is 2^30. Divide it.")
+    if vocabulary.counts.max(initial=0) > corpus.MAX_WORD_TOKENS:
+        [word] = vocabulary.words.take(vocabulary.counts.argmax(keepdims=True)).tolist()
+        raise InputError(f"{word!r} occurs more than 2^31 times. Make it a stop word.")
+
+
+def summary(built: Corpus) -> str:
+    """What a corpus holds, and what its build dropped."""
+    text = f"{built.n_documents:,} documents, {built.n_tokens:,} tokens, {built.n_words:,} words."
+    return text + _dropped(built.about["dropped"])
+
+
+def _dropped(tokens_by_reason: dict[str, int]) -> str:
+    counts = [f"{tokens:,} {reason}" for reason, tokens in tokens_by_reason.items()]
+    return f" Tokens dropped: {'; '.join(counts)}." if counts else ""
+
+
+@contextmanager
+def as_corpus(given: Input, world: World, near: Path | None = None) -> Iterator[Corpus]:
+    """Collective. The input as an open corpus: its own file, or one that is built for the while."""
+    with shared_folder(world, near) as folder:
+        if given.corpus is None:
+            build_corpus(given, folder / "corpus.h5", world, allow_empty=True)
+        with world.together():
+            opened = Corpus(given.corpus or folder / "corpus.h5")
+        with closing(opened):
+            yield opened

@@ -1,0 +1,165 @@
+"""The corpus file: all documents' word ids in one HDF5 array. docs/formats.md gives the layout."""
+
+import json
+import zlib
+from bisect import bisect_left
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from hpcml.errors import InputError
+from hpcml.kernels import ragged
+from hpcml.kernels.strings import Strings
+
+FORMAT, VERSION = "hpcml corpus", 1
+MAX_DOCUMENT_TOKENS = 2**30
+MAX_WORD_TOKENS = 2**31 - 1
+CHUNK_TOKENS = 2**19
+
+_DTYPES = {
+    "documents/starts": np.int64,
+    "documents/tokens": np.int32,
+    "ids/starts": np.int64,
+    "ids/utf8": np.uint8,
+    "vocabulary/starts": np.int64,
+    "vocabulary/utf8": np.uint8,
+    "vocabulary/counts": np.int64,
+}
+
+
+class Chunk(NamedTuple):
+    """Consecutive whole documents."""
+
+    first_document: int
+    first_token: int
+    starts: np.ndarray  # int64 [documents + 1], into `words`
+    words: np.ndarray  # int32
+
+    @property
+    def documents(self) -> range:
+        return range(self.first_document, self.first_document + len(self.starts) - 1)
+
+    def part(self, first: int, last: int) -> "Chunk":
+        """Some of the documents, by their places in the chunk."""
+        starts = self.starts[first : last + 1]
+        words = self.words[starts[0] : starts[-1]]
+        return Chunk(self.first_document + first, self.first_token + starts[0], starts - starts[0], words)
+
+    def keeping(self, kept: np.ndarray) -> "Chunk":
+        """With only the marked tokens. Every document stays."""
+        return self._replace(starts=ragged.starts_of(kept)[self.starts], words=self.words[kept])
+
+
+class Corpus:
+    """A corpus file, open for reading. It reads only what is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+            self._check_format()
+            self._arrays = {name: self._file[name] for name in _DTYPES}
+            self.about: dict[str, Any] = json.loads(self._file.attrs["about"])
+            checksums = [int(array.attrs["crc32"]) for array in self._arrays.values()]
+        except (OSError, KeyError) as error:
+            raise self._damaged(str(error)) from None
+        self.fingerprint = "".join(f"{checksum:08x}" for checksum in checksums)
+        self.starts = self._arrays["documents/starts"]
+        self.n_documents, self.n_tokens = len(self.starts) - 1, int(self.starts[-1])
+        self.n_words = len(self._arrays["vocabulary/counts"])
+
+    def vocabulary(self) -> Strings:
+        return self._strings("vocabulary", range(self.n_words))
+
+    def word_counts(self) -> np.ndarray:
+        return self._arrays["vocabulary/counts"][:]
+
+    def ids(self, documents: range) -> Strings:
+        return self._strings("ids", documents)
+
+    def tokens_in(self, documents: range) -> int:
+        return int(self.starts[documents.stop] - self.starts[documents.start])
+
+    def part(self, index: int, parts: int, within: range | None = None, padding: int = 0) -> range:
+        """One of `parts` runs of documents with equal numbers of tokens, plus `padding` for each."""
+        documents = range(self.n_documents) if within is None else within
+
+        def weight(document: int) -> int:
+            return int(self.starts[document]) + padding * document
+
+        def boundary(index: int) -> int:
+            if index in (0, parts):
+                return documents.stop if index else documents.start
+            low, high = weight(documents.start), weight(documents.stop)
+            goal = low + (high - low) * index / parts
+            after = documents.start + bisect_left(documents, goal, key=weight)
+            nearer_before = after > documents.start and goal - weight(after - 1) < weight(after) - goal
+            return after - nearer_before
+
+        return range(boundary(index), boundary(index + 1))
+
+    def chunks(self, documents: range, size: int = CHUNK_TOKENS) -> Iterator[Chunk]:
+        """The documents, about `size` tokens at a time."""
+        for base in documents[::size]:
+            starts = self.starts[base : min(base + size, documents.stop) + 1]
+            if (np.diff(starts) < 0).any() or starts[0] < 0 or starts[-1] > self.n_tokens:
+                raise self._damaged("its documents overlap")
+            for first, last in ragged.batches(starts, size):
+                words = self._arrays["documents/tokens"][starts[first] : starts[last]]
+                if words.view(np.uint32).max(initial=0) >= max(self.n_words, 1):
+                    raise self._damaged("a token is outside its vocabulary")
+                within = starts[first : last + 1] - starts[first]
+                yield Chunk(base + first, int(starts[first]), within, words)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _strings(self, group: str, rows: range) -> Strings:
+        starts = self._arrays[f"{group}/starts"][rows.start : rows.stop + 1]
+        return Strings(starts - starts[0], self._arrays[f"{group}/utf8"][starts[0] : starts[-1]])
+
+    def _check_format(self) -> None:
+        if self._file.attrs.get("format") != FORMAT:
+            raise InputError(f"{self.path} is an HDF5 file, but not one from `hpcml corpus build`.")
+        if (version := self._file.attrs["version"]) > VERSION:
+            raise InputError(f"{self.path} has format version {version}. Upgrade hpcml to read it.")
+
+    def _damaged(self, cause: str) -> InputError:
+        return InputError(f"{self.path} is missing or damaged ({cause}). Build or copy it again.")
+
+
+def create_corpus(path: Path, words: Strings, counts: np.ndarray, about: dict[str, Any]) -> None:
+    """A corpus file with its vocabulary, and as yet no documents."""
+    with h5py.File(path, "w", locking=False) as file:
+        file.attrs.update(format=FORMAT, version=VERSION, about=json.dumps(about))
+        for name, dtype in _DTYPES.items():
+            chunk = 2**16 if name == "documents/tokens" else 2**12
+            file.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(chunk,))
+            file[name].attrs["crc32"] = 0
+            if name.endswith("/starts"):
+                _append(file[name], np.zeros(1, dtype))
+        _append_ragged(file["vocabulary"], "utf8", *words)
+        _append(file["vocabulary/counts"], counts)
+
+
+def append_documents(path: Path, batches: Iterator[tuple[Strings, np.ndarray, np.ndarray]]) -> None:
+    """Each batch holds ids, the documents' starts, and their word ids."""
+    with h5py.File(path, "r+", locking=False) as file:
+        for ids, starts, words in batches:
+            _append_ragged(file["ids"], "utf8", *ids)
+            _append_ragged(file["documents"], "tokens", starts, words)
+
+
+def _append_ragged(group: h5py.Group, name: str, starts: np.ndarray, data: np.ndarray) -> None:
+    _append(group["starts"], starts[1:] + len(group[name]))
+    _append(group[name], data)
+
+
+def _append(array: h5py.Dataset, values: np.ndarray) -> None:
+    end = len(array)
+    array.resize((end + len(values),))
+    array[end:] = values
+    array.attrs.modify("crc32", zlib.crc32(values.data, int(array.attrs["crc32"])))

@@ -1,0 +1,148 @@
+"""Finding out what the user gave, and which part of it each rank reads."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hpcml.data.batch import Source
+from hpcml.data.files import TextFile
+from hpcml.data.memory import Counts, Documents
+from hpcml.data.settings import CorpusSettings
+from hpcml.data.text import Folder, Lines
+from hpcml.data.vocabulary import read_words
+from hpcml.errors import InputError, log
+from hpcml.kernels.strings import Strings
+from hpcml.parallel.world import World
+
+
+@dataclass
+class Input:
+    """A corpus file, or the sources from which to build one."""
+
+    settings: CorpusSettings
+    corpus: Path | None = None
+    sources: Sequence[Source] = ()
+    words: Strings | None = None  # the vocabulary, where the input settles it
+    shared: bool = True  # whether all ranks have the same sources, or each its own
+    stamp: str | None = None  # the same as long as the files and settings are
+
+    def parts(self, world: World) -> Iterator[tuple[int, int, int]]:
+        """This rank's sources by index, each with the range of its size that the rank reads."""
+        total = sum(source.size for source in self.sources)
+        rank, ranks = (world.rank, world.size) if self.shared else (0, 1)
+        begin, end = total * rank // ranks, total * (rank + 1) // ranks
+        for index, source in enumerate(self.sources):
+            if max(begin, 0) < min(end, source.size):
+                yield index, max(begin, 0), min(end, source.size)
+            begin, end = begin - source.size, end - source.size
+
+
+def find_input(data: Any, settings: CorpusSettings, world: World, columns: Any = None) -> Input:
+    """Collective. `data` is one or more paths, or this rank's own documents.
+
+    `columns` names the columns of a matrix, if the vocabulary setting does not.
+    """
+    with world.together():
+        data = _as_list_or_matrix(data)
+    if all(world.allgather(_are_paths(data))):
+        return world.on_root(lambda: _from_paths([Path(path) for path in data], settings))
+    with world.together():
+        words = read_words(settings) if settings.vocabulary else None
+        source = Documents(data) if isinstance(data, list) else Counts(data, words or columns)
+    is_matrix = isinstance(source, Counts)
+    kind = source.words.size() if isinstance(source, Counts) else source.are_texts
+    kinds = world.allgather((is_matrix, kind) if is_matrix or source.size else None)
+    if len(set(kinds) - {None}) > 1 or (None in kinds and any(k and k[0] for k in kinds)):
+        raise InputError("The ranks must all give the same kind of X, with the same columns.")
+    settings = replace(settings, pretokenized=settings.pretokenized or (False, True) not in kinds)
+    words = source.words if isinstance(source, Counts) else words
+    return Input(settings, sources=[source], words=words, shared=False)
+
+
+def _as_list_or_matrix(data: Any) -> Any:
+    if isinstance(data, str | os.PathLike):
+        return [Path(data)]
+    if hasattr(data, "tocsr"):
+        return data
+    if getattr(data, "ndim", 1) != 1:
+        matrix = np.asarray(data)
+        if matrix.dtype.kind in "biuf":
+            return matrix
+        if hasattr(data, "columns"):
+            raise InputError("X is a table. Give the one column that holds the text.")
+    try:
+        return list(data)
+    except TypeError:
+        raise InputError(f"X must be paths, texts, token lists or counts, not {data!r:.60}.") from None
+
+
+def _are_paths(data: Any) -> bool:
+    """Strings are texts, unless each names a file or looks as if it were meant to."""
+
+    def is_path(item: Any) -> bool:
+        if not isinstance(item, str):
+            return isinstance(item, os.PathLike)
+        return bool(re.fullmatch(r"\S+\.\w{1,7}", item)) or os.path.exists(item)
+
+    return isinstance(data, list) and bool(data) and all(map(is_path, data))
+
+
+def _from_paths(paths: list[Path], settings: CorpusSettings) -> Input:
+    for path in paths:
+        path.stat()  # names a missing one
+        if not (path.is_file() or path.is_dir()):
+            raise InputError(f"{path} is a pipe or a device, which ranks cannot share. Save it first.")
+    corpora = [path for path in paths if path.is_file() and h5py.is_hdf5(path)]
+    if corpora and len(paths) > 1:
+        raise InputError(f"{corpora[0]} is a corpus file, which must be the only input.")
+    if corpora:
+        return Input(settings, corpus=corpora[0])
+    sources: list[Source] = []
+    files = [Path(name) for name in (settings.stopwords, settings.vocabulary) if name]
+    for path in paths:
+        if path.is_dir():
+            files += (within := _files_within(path))
+            prefix = f"{path}/" if len(paths) > 1 else ""
+            sources.append(Folder(path, within, settings.encoding, prefix))
+        else:
+            files.append(path)
+            sources.append(Lines(TextFile(path, settings.encoding)))
+    words = read_words(settings) if settings.vocabulary else None
+    return Input(settings, sources=sources, words=words, stamp=_stamp(files, settings))
+
+
+def _files_within(folder: Path) -> list[Path]:
+    """In order of their paths, through links too. Hidden files and folders are left out."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    files, hidden, seen = [], 0, set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            raise InputError(f"{parent} is a link to a folder that is already part of {folder}.")
+        seen.add(real)
+        hidden += sum(name.startswith(".") for name in folders + names)
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    if hidden:
+        log.info(f"Left out {hidden:,} hidden files and folders in {folder}.")
+    for file in files:
+        if not file.is_file():
+            raise InputError(f"{file} is a broken link, a pipe or a device. Move it out of {folder}.")
+    return sorted(files)
+
+
+def _stamp(files: list[Path], settings: CorpusSettings) -> str:
+    digest = hashlib.sha256(repr(vars(settings)).encode())
+    for file in filter(Path.exists, files):
+        status = file.stat()
+        digest.update(repr((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,49 @@
+"""How input becomes a corpus."""
+
+from dataclasses import dataclass
+
+from hpcml.settings import Settings, setting
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ReadingSettings(Settings):
+    """Where in the files the documents are."""
+
+    encoding: str | None = setting(
+        None, str, "Of the input files. [default: UTF-8, -16 or -32]", metavar="NAME"
+    )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CorpusSettings(ReadingSettings):
+    """Which of their words are kept."""
+
+    pretokenized: bool = setting(
+        False, bool, "Split on white space, and keep every token as it is.", fixed=True
+    )
+    stopwords: str | None = setting(
+        None,
+        str,
+        "Words to drop. [default: english, or none if pretokenized]",
+        metavar="english|none|FILE",
+        fixed=True,
+    )
+    min_count: int | None = setting(
+        None,
+        int,
+        "Drop words seen fewer times. [default: 5; fewer in a small text; 1 if pretokenized]",
+        low=1,
+        fixed=True,
+    )
+    min_length: int | None = setting(
+        None, int, "Drop words with fewer letters. [default: 2; 1 if pretokenized]", low=1, fixed=True
+    )
+    max_share: float = setting(
+        1.0, float, "Drop words found in a greater share of the documents.", low=0, high=1, fixed=True
+    )
+    max_words: int | None = setting(
+        None, int, "Keep only so many of the most frequent words.", low=1, fixed=True
+    )
+    vocabulary: str | None = setting(
+        None, str, "Keep exactly these words, one a line, in this order.", metavar="FILE", fixed=True
+    )

@@ -1,0 +1,56 @@
+"""Results as text: CSV and other tools' line formats. Arrow formats the numbers."""
+
+from collections.abc import Iterable, Sequence
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute, csv
+
+from hpcml.kernels.strings import Strings
+
+_TEXT = pa.large_string()
+
+
+def as_text(values: Any) -> pa.Array:
+    if isinstance(values, Strings):
+        buffers = [None, pa.py_buffer(values.starts), pa.py_buffer(values.data)]
+        return pa.Array.from_buffers(_TEXT, values.size(), buffers)
+    return pa.scalar(values, _TEXT) if isinstance(values, str) else pa.array(values).cast(_TEXT)
+
+
+def joined(fields: Sequence[Any], separator: str) -> pa.Array:
+    """Row by row, the fields with `separator` between them. A string stands for a whole column."""
+    return compute.binary_join_element_wise(*map(as_text, [*fields, separator]))
+
+
+def joined_rows(starts: np.ndarray, items: Any, separator: str) -> pa.Array:
+    """Each row of a ragged array as one text."""
+    rows = pa.LargeListArray.from_arrays(starts, as_text(items))
+    return compute.binary_join(rows, as_text(separator))
+
+
+def without_spaces(texts: Strings) -> pa.Array:
+    """For formats whose fields are parted by white space. It becomes an underscore."""
+    return compute.replace_substring_regex(as_text(texts), r"[\s\pZ]", "_")
+
+
+def write_lines(file: IO[bytes], lines: pa.Array) -> None:
+    file.write(joined_rows(np.array([0, len(lines)]), joined([lines, ""], "\n"), "")[0].as_buffer())
+
+
+def write_header(file: IO[bytes], names: Iterable[str]) -> None:
+    file.write(",".join(names).encode() + b"\n")
+
+
+def write_rows(file: IO[bytes], columns: Sequence[Any]) -> None:
+    """CSV rows. A text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    arrays = [_inert(as_text(each)) if isinstance(each, Strings) else each for each in columns]
+    table = pa.table(arrays, names=[""] * len(arrays))
+    csv.write_csv(table, file, csv.WriteOptions(include_header=False))
+
+
+def _inert(texts: pa.Array) -> pa.Array:
+    is_formula = compute.match_substring_regex(texts, r"^(\s*[=+\-@]|[\t\r])")
+    is_number = compute.match_substring_regex(texts, r"^[+-]?\d+(\.\d+)?$")
+    return compute.if_else(compute.and_not(is_formula, is_number), joined(["'", texts], ""), texts)

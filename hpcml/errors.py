@@ -1,0 +1,18 @@
+"""What hpcml tells its user, as an error or a note."""
+
+import logging
+import os
+
+log = logging.getLogger("hpcml")
+
+
+class InputError(ValueError):
+    """The user's data or settings cannot be used. The message names the cause and the mend."""
+
+    shared = False  # whether every rank of the job is known to be raising it
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.errno:
+        return f"{os.fsdecode(error.filename)}: {os.strerror(error.errno)}"
+    return str(error)

@@ -1,0 +1,1 @@
+"""Shared numba parts. Nothing here knows of MPI, files or any learner."""

@@ -1,0 +1,50 @@
+"""Rows of unequal length in one array: row i is data[starts[i] : starts[i + 1]]."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hpcml.kernels.compile import kernel
+
+
+def starts_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=starts[1:])
+    return starts
+
+
+def join_starts(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """The starts of several ragged arrays laid end to end."""
+    return starts_of(np.concatenate([np.diff(starts) for starts in parts]))
+
+
+def take(starts: np.ndarray, data: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and data of the chosen rows, in the order given."""
+    sources = starts[rows]
+    targets = starts_of(starts[rows + 1] - sources)
+    taken = np.empty((targets[-1], *data.shape[1:]), data.dtype)
+    item = data.dtype.itemsize * int(np.prod(data.shape[1:]))
+    _copy_rows(_bytes(data), item * sources, _bytes(taken), item * targets)
+    return targets, taken
+
+
+def batches(starts: np.ndarray, size: int) -> Iterator[tuple[int, int]]:
+    """Ranges of whole rows with about `size` items in each, and never more than `size` rows."""
+    first = 0
+    while first < len(starts) - 1:
+        fitting = int(np.searchsorted(starts, starts[first] + size, "right")) - 1
+        last = min(max(fitting, first + 1), first + size)
+        yield first, last
+        first = last
+
+
+def _bytes(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+@kernel
+def _copy_rows(data: np.ndarray, sources: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
+    for row in range(len(sources)):
+        source, target = data[sources[row] :], out[targets[row] : targets[row + 1]]
+        for i in range(len(target)):
+            target[i] = source[i]

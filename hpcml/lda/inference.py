@@ -1,0 +1,203 @@
+"""Documents' topic shares under a fixed model, and held-out perplexity.
+
+No random numbers are used, so a document always gets the same shares. Each token holds a
+distribution over topics, which is updated from the other tokens' distributions (the CVB0 update).
+The work is in proportion to the nonzero counts of the document's words, whatever K is: the topics
+that have none of its words move together, in proportion to alpha.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32, uint32, uint64
+
+from hpcml.data.corpus import Chunk
+from hpcml.kernels import ragged
+from hpcml.kernels.compile import inline, kernel
+from hpcml.kernels.rows import COLUMN, COUNT, SparseRows, cells_of
+from hpcml.kernels.tally import Tally
+from hpcml.lda.shares import Shares
+from hpcml.lda.tokens import count_rows
+from hpcml.parallel.world import World
+
+STEPS = 20
+_BATCH_SHARES = 2**21
+
+
+class Model(NamedTuple):
+    rows: Callable[[np.ndarray], SparseRows]  # n_wk of some words
+    totals: np.ndarray
+    alpha: np.ndarray
+    beta: float
+    word_counts: np.ndarray  # at least each row's sum
+    max_cells: int = 2**24  # to fetch at once
+
+    def factors(self) -> "_Factors":
+        scale = 1 / (self.totals + self.beta * len(self.word_counts))
+        return _Factors(self.alpha, scale, self.beta, self.alpha.sum(), (self.alpha * scale).sum())
+
+
+class _Factors(NamedTuple):
+    alpha: np.ndarray
+    scale: np.ndarray  # 1 / (n_k + V beta)
+    beta: float
+    alpha_sum: float
+    scaled_alpha_sum: float
+
+
+class _Work(NamedTuple):
+    """For one document. Its topics are numbered in the order in which its words' rows have them."""
+
+    number_of: np.ndarray  # by topic; 0 if the document has none of it, else its number + 1
+    numbers: np.ndarray  # by cell
+    phi: np.ndarray  # by cell: n_wk scale[k]
+    held: np.ndarray  # by cell: one token's share of the topic
+    weights: np.ndarray  # by number: alpha_k + all tokens' shares
+    sums: np.ndarray  # by number: the next weights
+
+
+def _with_rows(model: Model, chunk: Chunk) -> Iterator[tuple[Chunk, SparseRows]]:
+    """Parts of the chunk, with their words renumbered as rows, and without words never seen."""
+    words, renumbered = np.unique(chunk.words, return_inverse=True)
+    cells = np.minimum(model.word_counts[words], len(model.totals)).sum()
+    if cells > model.max_cells and len(chunk.documents) > 1:
+        middle = len(chunk.documents) // 2
+        yield from _with_rows(model, chunk.part(0, middle))
+        yield from _with_rows(model, chunk.part(middle, len(chunk.documents)))
+    else:
+        rows = model.rows(words.astype(np.int64))
+        seen = np.diff(rows.starts)[renumbered] > 0
+        yield chunk._replace(words=renumbered.astype(np.int32)).keeping(seen), rows
+
+
+def _fold_in(factors: _Factors, chunk: Chunk, rows: SparseRows) -> Iterator[tuple[slice, Shares]]:
+    """For batches of the chunk's documents."""
+    n_topics, bags = len(factors.alpha), SparseRows.with_room(len(chunk.documents), len(chunk.words) + 1)
+    count_rows(chunk.starts, chunk.words, Tally.zeros(len(rows.starts)), bags)
+    cells = np.diff(ragged.starts_of(np.diff(rows.starts)[bags.trimmed().cells[:, COLUMN]])[bags.starts])
+    most, room = cells.max(initial=0), ragged.starts_of(np.minimum(cells, n_topics))
+    by_cell = np.empty(most, uint32), np.empty(most, float32), np.empty(most, float32)
+    work = _Work(np.zeros(n_topics, uint32), *by_cell, *np.empty((2, min(most, n_topics)), float32))
+    for first, last in ragged.batches(room, _BATCH_SHARES):
+        shares = Shares.with_room(last - first, room[last] - room[first])
+        _infer(factors, rows, bags._replace(starts=bags.starts[first : last + 1]), work, shares)
+        yield slice(first, last), shares
+
+
+def infer(model: Model, chunk: Chunk) -> Iterator[Shares]:
+    """For the chunk's documents in order, in batches."""
+    factors = model.factors()
+    for part, rows in _with_rows(model, chunk):
+        yield from (shares for _, shares in _fold_in(factors, part, rows))
+
+
+def perplexity(model: Model, chunks: Iterable[Chunk], world: World) -> float:
+    """Collective. A document's even tokens fix its shares, and its odd tokens are scored.
+
+    Words that the model has never seen are skipped. NaN if nothing is left to score.
+    """
+    factors = model.factors()
+
+    def score(part: Chunk, rows: SparseRows) -> tuple[float, int]:
+        is_odd = (np.arange(len(part.words)) - np.repeat(part.starts[:-1], np.diff(part.starts))) % 2 == 1
+        odd, theta, total = part.keeping(is_odd), np.zeros(len(model.alpha)), 0.0
+        for batch, shares in _fold_in(factors, part.keeping(~is_odd), rows):
+            total += _log_probability(factors, rows, odd.starts[batch.start :], odd.words, shares, theta)
+        return total, len(odd.words)
+
+    scores = [(0.0, 0)]
+    for chunk in chunks:
+        for part, rows in _with_rows(model, chunk):
+            scores += world.compute([lambda: score(part, rows)])  # noqa: B023 (called at once)
+    total, tokens = np.concatenate(world.allgather(np.array(scores))).sum(axis=0)
+    return math.exp(-total / tokens) if tokens else math.nan
+
+
+@inline
+def _gather(factors: _Factors, rows: SparseRows, words: np.ndarray, work: _Work, topics: np.ndarray) -> int:
+    """Copy the words' cells, and list their topics. Returns how many those are."""
+    end, size = uint64(0), 0
+    for word in words:
+        for cell in cells_of(rows, word):
+            topic = uint32(rows.cells[cell, COLUMN])
+            if not work.number_of[topic]:
+                topics[size], work.weights[size], work.sums[size] = topic, factors.alpha[topic], 0
+                work.number_of[topic] = size = size + 1
+            work.numbers[end], work.held[end] = work.number_of[topic] - 1, 0
+            work.phi[end] = rows.cells[cell, COUNT] * factors.scale[topic]
+            end += uint64(1)
+    for topic in topics[:size]:
+        work.number_of[topic] = 0
+    return size
+
+
+@inline
+def _update_word(work: _Work, cells: Any, repeats: int, smoothing: float) -> float:
+    """Redo the shares of a word's tokens. Returns their weight in the beta part of all topics."""
+    total = float32(smoothing)
+    for cell in cells:
+        others = max(work.weights[work.numbers[cell]] - work.held[cell], float32(0))
+        work.held[cell] = work.phi[cell] * others
+        total += work.held[cell]
+    inverse = float32(1) / total
+    for cell in cells:
+        work.held[cell] *= inverse
+        work.sums[work.numbers[cell]] += float32(repeats) * work.held[cell]
+    return repeats * inverse
+
+
+@kernel
+def _infer(factors: _Factors, rows: SparseRows, bags: SparseRows, work: _Work, out: Shares) -> None:
+    alpha, scale = factors.alpha, factors.scale
+    for document in range(len(bags.starts) - 1):
+        bag, start = bags.cells[bags.starts[document] : bags.starts[document + 1]], out.starts[document]
+        topics = out.topics[start : start + _gather(factors, rows, bag[:, COLUMN], work, out.topics[start:])]
+        rest, scaled_rest, scaled, growth = factors.alpha_sum, factors.scaled_alpha_sum, 0.0, 1.0
+        for topic in topics:
+            rest, scaled = rest - alpha[topic], scaled + alpha[topic] * scale[topic]
+        rest, scaled_rest = max(rest, 0.0), max(scaled_rest - scaled, 0.0)
+        rest_scale = scaled_rest / rest if len(topics) < len(alpha) and rest > 0 else 0.0
+        for _ in range(STEPS + 1):
+            smoothing, pull, first = factors.beta * (scaled + growth * scaled_rest), 0.0, uint64(0)
+            for i in range(len(bag)):
+                word = bag[i, COLUMN]
+                last = first + uint64(rows.starts[word + 1] - rows.starts[word])
+                pull += factors.beta * _update_word(work, range(first, last), bag[i, COUNT], smoothing)
+                first = last
+            scaled, growth = 0.0, 1 + pull * rest_scale * growth
+            for i, topic in enumerate(topics):
+                work.weights[i] = alpha[topic] + work.sums[i] + pull * scale[topic] * work.weights[i]
+                scaled, work.sums[i] = scaled + scale[topic] * work.weights[i], 0
+        total = growth * rest
+        for i in range(len(topics)):
+            total += work.weights[i]
+        for i in range(len(topics)):
+            out.values[start + i] = work.weights[i] / total
+        out.starts[document + 1], out.others[document] = start + len(topics), growth / total
+
+
+@kernel
+def _log_probability(
+    factors: _Factors, rows: SparseRows, starts: np.ndarray, words: np.ndarray, shares: Shares, theta: np.ndarray
+) -> float:
+    """`theta` is zero between documents, and else what a share has beyond its multiple of alpha."""
+    total = 0.0
+    for document in range(len(shares.others)):
+        listed, other = range(shares.starts[document], shares.starts[document + 1]), shares.others[document]
+        scaled = other * factors.scaled_alpha_sum
+        for i in listed:
+            topic = shares.topics[i]
+            theta[topic] = shares.values[i] - other * factors.alpha[topic]
+            scaled += theta[topic] * factors.scale[topic]
+        for word in words[starts[document] : starts[document + 1]]:
+            probability = factors.beta * scaled
+            for cell in cells_of(rows, word):
+                topic = uint32(rows.cells[cell, COLUMN])
+                share = theta[topic] + other * factors.alpha[topic]
+                probability += rows.cells[cell, COUNT] * factors.scale[topic] * share
+            total += math.log(probability)
+        for i in listed:
+            theta[shares.topics[i]] = 0
+    return total

@@ -1,0 +1,71 @@
+"""What a training job settles before it starts: its documents, its sampler and its plan."""
+
+import numpy as np
+
+from hpcml.data.corpus import Corpus
+from hpcml.errors import InputError
+from hpcml.lda.documents import Documents
+from hpcml.lda.plan import Load, make_plan
+from hpcml.lda.polya import Histogram
+from hpcml.lda.samplers import SAMPLERS
+from hpcml.lda.samplers.entries import entry_dtype
+from hpcml.lda.settings import LdaSettings
+from hpcml.lda.tokens import topic_dtype
+from hpcml.parallel import resources
+from hpcml.parallel.world import World
+
+# A Gibbs draw costs in proportion to the topics in its document. Past this many tokens and topics,
+# LightLDA's cheap steps reach a given perplexity sooner: see docs/performance.md.
+_LIGHT_FROM = 20_000
+
+
+class Job:
+    """Making one is collective. `sampler` is what `auto` chose before, if the run goes on."""
+
+    def __init__(self, corpus: Corpus, settings: LdaSettings, world: World, sampler: str | None = None) -> None:
+        self.corpus, self.settings, self.word_counts = corpus, settings, corpus.word_counts()
+        span = corpus.part(world.rank, world.size)
+        self.documents = Documents(corpus, span, settings.holdout, settings.topics)
+        self.lengths = Histogram.join(world.allgather(self.documents.length_histogram()))
+        self.longest = int(self.lengths.counts[-1])
+        self.sampler_name = sampler or choose_sampler(settings, self.lengths)
+        self.sampler = SAMPLERS[self.sampler_name]
+        self.threads = _usable_threads(settings.threads, world)
+
+        topic_bytes = np.dtype(topic_dtype(settings.topics)).itemsize
+        entry_bytes = np.dtype(entry_dtype(settings.topics, self.longest)).itemsize
+        per_token, per_document = self.sampler.documents.bytes_per(entry_bytes, topic_bytes)
+        per_token, tokens = per_token + topic_bytes, corpus.tokens_in(span)
+        own = Load(tokens, tokens * per_token + len(span) * per_document, self.longest * per_token)
+        load = Load(*map(max, zip(*world.allgather(own), strict=True)))
+        budget = int(settings.memory or resources.memory_per_rank(world))
+        with world.together():
+            _check_holdout(self.lengths, corpus, settings.holdout)
+            self.plan = make_plan(budget, load, self.word_counts, settings.topics, self.threads, world.size)
+        blocks, padding = self.plan.blocks, per_document // per_token
+        self.parts = [self.documents.part(index, blocks, padding) for index in range(blocks)]
+
+
+def choose_sampler(settings: LdaSettings, lengths: Histogram) -> str:
+    if settings.sampler != "auto":
+        return settings.sampler
+    tokens = lengths.counts * lengths.repeats
+    topics_in_document = np.minimum(lengths.counts, settings.topics) @ (tokens / max(tokens.sum(), 1))
+    return "light" if topics_in_document >= _LIGHT_FROM else "gibbs"
+
+
+def _usable_threads(wanted: int, world: World) -> int:
+    cores = resources.cores_per_rank(world)
+    if wanted > cores:
+        world.note(
+            f"A rank has {cores} core(s) of its own, so it runs that many threads, not {wanted}. "
+            "To give it more, use `srun --cpus-per-task` or Open MPI's `--bind-to none`."
+        )
+    return min(wanted, cores)
+
+
+def _check_holdout(lengths: Histogram, corpus: Corpus, holdout: float) -> None:
+    trained = lengths.counts @ lengths.repeats
+    if holdout and trained in (0, corpus.n_tokens):
+        side = "to train on" if trained == 0 else "held out"
+        raise InputError(f"--holdout {holdout} leaves no words {side}. Give another share.")

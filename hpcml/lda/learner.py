@@ -1,0 +1,198 @@
+"""One rank's part in training: the driver that joins a sampler to the table."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hpcml.data.shelf import Shelf
+from hpcml.kernels.ragged import starts_of
+from hpcml.kernels.random import key_of
+from hpcml.kernels.rows import SparseRows
+from hpcml.lda import polya
+from hpcml.lda.counts import Counts
+from hpcml.lda.documents import Assign, Block
+from hpcml.lda.inference import Model, perplexity
+from hpcml.lda.job import Job
+from hpcml.lda.plan import Pace, slices_of
+from hpcml.lda.polya import Histogram
+from hpcml.lda.priors import Priors
+from hpcml.lda.samplers import FORWARD, Sampler
+from hpcml.lda.samplers.word import Task, topic_vector
+from hpcml.lda.tokens import Tokens, topic_dtype
+from hpcml.parallel.exchange import Exchange
+from hpcml.runs.snapshots import Stream
+
+
+class LdaLearner:
+    """It has no tokens until `lay_out` or `sample_forward`. Making one is collective."""
+
+    step_name, item_name = "sweep", "tokens"
+
+    def __init__(self, job: Job, shelf: Shelf[Block], exchange: Exchange) -> None:
+        self._job, self._settings, self._shelf, self._world = job, job.settings, shelf, exchange.world
+        self.items_per_step = int(job.lengths.counts @ job.lengths.repeats)
+        self.counts = Counts(exchange, job.word_counts, job.settings.topics, job.settings.lockstep)
+        self.priors = Priors(job.settings, job.corpus.n_words, job.lengths, exchange)
+        self._pace = Pace(job.plan, job.threads)
+        self._slices = self._cut_slices()
+
+    def step(self, step: int) -> None:
+        began, spent = time.perf_counter(), self._world.spent.copy()
+        learning, repeatable = self.priors.are_due(step), self._settings.is_repeatable(self._world.size)
+        for blocks in self._sweep(self._job.sampler, step):
+            tidying = [partial(block.documents.tidy, self._settings.topics) for block in blocks]
+            self._world.compute(tidying if repeatable else [], self._job.threads)
+            if learning:
+                self._observe(blocks)
+            del tidying
+        if learning:
+            self.priors.share(self.counts.owned_histogram)
+            self.priors.learn(step, self.counts.totals)
+        if not repeatable:
+            self._pace.adapt(time.perf_counter() - began, self._world.spent - spent)
+            self._slices = self._cut_slices() if self._pace.slices != self._n_slices else self._slices
+
+    def _sweep(self, sampler: Sampler, sweep: int) -> Iterator[list[Block]]:
+        """Sample the blocks, a round at a time, and yield each round when it is done."""
+        first = 0
+        for blocks in self._shelf.rounds(self._pace.width, changing=True):
+            keys = [key_of(self._settings.seed, sweep, self._world.rank, first + i) for i in range(len(blocks))]
+            self._sample_round(sampler, blocks, keys)
+            first += len(blocks)
+            yield blocks
+
+    def _sample_round(self, sampler: Sampler, blocks: list[Block], keys: list[Any]) -> None:
+        """The model comes to the blocks, a slice at a time.
+
+        While one slice is sampled the next is on its way in, and the last one's deltas on their way out.
+        """
+
+        def fetch(words: range) -> Any:
+            parts = [block.tokens.within(words) for block in blocks]
+            needed = parts[0].words if len(parts) == 1 else np.unique(np.concatenate([p.words for p in parts]))
+            return parts, needed, self.counts.fetch(needed)
+
+        overlapping = self._world.size > 1 and not self._settings.lockstep
+        ahead = None
+        for words, following in pairwise([*self._slices, None]):
+            parts, needed, pending = ahead or fetch(words)
+            rows, totals = pending()
+            ahead = fetch(following) if overlapping and following else None
+            tasks = [self._task(part, needed, rows, totals, key) for part, key in zip(parts, keys, strict=True)]
+            self._world.compute(
+                [
+                    partial(sampler.sample, task, block.documents, self._settings.mh_steps)
+                    for task, block in zip(tasks, blocks, strict=True)
+                    if len(task.row_of)
+                ],
+                self._job.threads,
+            )
+            self.counts.add(
+                np.concatenate([part.words for part in parts]),
+                SparseRows.join([task.deltas.trimmed() for task in tasks]),
+                np.sum([task.totals - totals for task in tasks], axis=0),
+            )
+            del tasks, rows
+
+    def _task(self, tokens: Tokens, words: np.ndarray, rows: SparseRows, totals: np.ndarray, key: Any) -> Task:
+        n_topics, beta = len(totals), self.priors.beta
+        return Task(
+            tokens=tokens,
+            rows=rows,
+            row_of=np.arange(len(words)) if words is tokens.words else np.searchsorted(words, tokens.words),
+            totals=totals.astype(np.float64),
+            alpha=topic_vector(n_topics, self.priors.alpha),
+            beta=np.float32(beta),
+            beta_sum=np.float32(beta * self._job.corpus.n_words),
+            key=key,
+            deltas=tokens.room_for_rows(n_topics, 2),
+        )
+
+    def _cut_slices(self) -> list[range]:
+        """Ranks start at different slices, so that they seldom hold the same rows at once."""
+        self._n_slices = self._pace.slices
+        slices = slices_of(self._job.word_counts, self._settings.topics, self._n_slices)
+        first = 0 if self._settings.lockstep else len(slices) * self._world.rank // self._world.size
+        return slices[first:] + slices[:first]
+
+    def _observe(self, blocks: list[Block]) -> None:
+        self._world.compute([partial(self.priors.observe_documents, b.documents.entries) for b in blocks])
+
+    def count(self, tokens: Tokens) -> None:
+        """Add tokens to the model. Collective under `bsp`."""
+        for words in self._slices:
+            part = tokens.within(words)
+            self.counts.add(part.words, part.word_topic_counts(self._settings.topics))
+
+    def lay_out(self, assign: Assign) -> None:
+        """Collective. Give the tokens their topics, and count them."""
+        for index, part in enumerate(self._job.parts):
+            [block] = self._world.compute([partial(part.lay_out, self._job.sampler, self._job.longest, assign)])
+            self.count(block.tokens)
+            self._shelf.put(index, block)
+            del block
+
+    def sample_forward(self) -> None:
+        """Collective. Draw the tokens' first topics, each given those before it."""
+        job = self._job
+        for index, part in enumerate(job.parts):
+            self._shelf.put(index, part.lay_out(FORWARD, job.longest, None))
+        for _ in self._sweep(FORWARD, 0):
+            pass
+        if job.sampler.documents is not FORWARD.documents:
+            for index, (part, blocks) in enumerate(zip(job.parts, self._shelf.rounds(), strict=True)):
+                self._shelf.put(index, part.lay_out(job.sampler, job.longest, part.reader(blocks[0].tokens)))
+        for blocks in self._shelf.rounds(changing=True):
+            blocks[0].documents.tidy(self._settings.topics)
+
+    def share_priors(self) -> None:
+        """Collective. Give the priors every rank's part, before any rank can learn from them."""
+        if self.priors.are_due(0):
+            for blocks in self._shelf.rounds():
+                self._observe(blocks)
+            self.priors.share(self.counts.owned_histogram)
+
+    def evaluate(self) -> dict[str, float]:
+        model = self._agreed_model()
+        joint = polya.log_rising(model.beta, self.counts.owned_histogram())
+        for blocks in self._shelf.rounds():
+            joint += polya.log_rising_by_topic(blocks[0].documents.entries, model.alpha)
+        joint = math.fsum(self._world.allgather(joint))
+        joint -= polya.log_rising(model.alpha.sum(), self._job.lengths)
+        joint -= polya.log_rising(model.beta * len(model.word_counts), Histogram.of(model.totals))
+        quality = {"log_likelihood": joint / self.items_per_step}
+        if self._settings.holdout:
+            quality["perplexity"] = perplexity(model, self._job.documents.held_out(), self._world)
+        return quality
+
+    def state(self) -> Mapping[str, Stream]:
+        """The tokens' topics are the state. The counts are saved too, to be read without them."""
+        model, job, store = self._agreed_model(), self._job, self.counts.store
+
+        def topics() -> Iterator[np.ndarray]:
+            for part, blocks in zip(job.parts, self._shelf.rounds(), strict=True):
+                yield from map(part.reader(blocks[0].tokens), job.corpus.chunks(part.span))
+
+        starts, once = starts_of(store.sizes), slice(None if self._world.is_root else 0)
+        n_tokens = job.corpus.tokens_in(job.documents.span)
+        return {
+            "topics": Stream((n_tokens,), topic_dtype(self._settings.topics), topics()),
+            "word_starts": Stream.of(starts),
+            "word_cells": Stream((starts[-1], 2), np.int32, (rows.cells for _, rows in self.counts.owned())),
+            "totals": Stream.of(model.totals[once]),
+            "alpha": Stream.of(model.alpha[once]),
+            "beta": Stream.of(np.array([model.beta])[once]),
+        }
+
+    def _agreed_model(self) -> Model:
+        """Ranks that run apart have learned slightly different priors, and now take the root's."""
+        priors = self.priors
+        priors.alpha, priors.beta = self._world.on_root(lambda: (priors.alpha, priors.beta))
+        totals, job = self.counts.totals.get(), self._job
+        self._world.barrier()
+        return Model(self.counts.table.get, totals, priors.alpha, priors.beta, job.word_counts, job.plan.slice_cells)

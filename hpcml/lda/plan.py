@@ -1,0 +1,135 @@
+"""Cutting a rank's work to fit its memory: documents into blocks, the vocabulary into slices.
+
+The plan follows from sizes alone, so that a run can be repeated. `Pace` refines it by the clock.
+"""
+
+import math
+from collections import Counter
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcml.errors import InputError
+from hpcml.parallel.ownership import owners_of
+from hpcml.parallel.stores import CountStore
+from hpcml.settings import Size
+
+FIXED_BYTES = 330 * 2**20  # Python, its libraries, the compiler, and a chunk of the corpus
+MAX_BLOCK_BYTES = 2**31  # places within a block have 32 bits
+_WORD_BYTES = 40  # vectors over the vocabulary
+_TOPIC_BYTES, _TOPIC_BYTES_PER_THREAD = 110, 90
+_BLOCK_BYTES_PER_WORD = 16
+_ROW_BYTES, _CELL_BYTES = 96, 8 * 4  # a slice in use, and the next in the forms it takes on its way
+_DELTA_BYTES = 8 * 3
+_MAX_SLICES, _OVERLAPPING_SLICES, _SLICE_TOKENS = 256, 8, 200_000
+_MIN_BLOCK_BYTES = 2**22
+_TOKENS_PER_CELL = 16  # at which reading the model for each block costs little
+
+
+class Load(NamedTuple):
+    """The most that any rank has."""
+
+    tokens: int
+    bytes: int  # of all its blocks
+    document_bytes: int  # of one document
+
+
+class Plan(NamedTuple):
+    blocks: int  # on each rank
+    capacity: int  # blocks in memory at a time
+    slices: int
+    slice_cells: int  # that may be fetched at once
+
+
+def make_plan(
+    budget: int, load: Load, word_counts: np.ndarray, n_topics: int, threads: int, ranks: int
+) -> Plan:
+    """Raises an InputError, with the least budget that would do, if this one cannot."""
+    n_words = len(word_counts)
+    pool = 4 * CountStore.room(word_counts, n_topics) + 12
+    model = int(np.bincount(owners_of(np.arange(n_words), ranks), pool).max())
+    fixed = FIXED_BYTES + model + n_words * _WORD_BYTES + 2 * load.document_bytes
+    fixed += n_topics * (_TOPIC_BYTES + threads * _TOPIC_BYTES_PER_THREAD)
+    cells = int(np.minimum(word_counts, n_topics).sum())
+    longest_row = _CELL_BYTES * min(int(word_counts.max()), n_topics)
+
+    def fit(free: int) -> Plan | None:
+        for capacity, blocks in _layouts(free, load, cells, n_words, threads):
+            tokens = load.tokens * min(capacity, blocks) // blocks // (1 if capacity >= blocks else 2)
+            whole = _CELL_BYTES * cells + _ROW_BYTES * n_words + _DELTA_BYTES * min(2 * tokens, cells)
+            held = min(capacity, blocks) * _block_bytes(load, blocks, n_words)
+            room = free - held - longest_row
+            # A slice may have twice its share of the cells: see `slices_of`.
+            if room > 0 and (slices := 1 if whole <= room else math.ceil(2 * whole / room)) <= _MAX_SLICES:
+                if ranks > 1:
+                    slices = max(slices, min(load.tokens // _SLICE_TOKENS, _OVERLAPPING_SLICES))
+                return Plan(blocks, capacity, slices, room // _CELL_BYTES)
+        return None
+
+    plan = fit(budget - fixed)
+    if plan is None:
+        least = 2**20
+        while fit(least) is None:
+            least += least // 16
+        raise InputError(
+            f"{Size(budget)} of memory for each rank is too little for this model. Give at least "
+            f"--memory {Size(fixed + least)}, or use more hosts or fewer topics."
+        )
+    return plan
+
+
+def _block_bytes(load: Load, blocks: int, n_words: int) -> int:
+    words = min(n_words, load.tokens // blocks + 1)
+    return load.bytes // blocks + load.document_bytes + _BLOCK_BYTES_PER_WORD * words
+
+
+def _layouts(free: int, load: Load, cells: int, n_words: int, threads: int) -> list[tuple[int, int]]:
+    """Capacities and numbers of blocks to try: all in memory, and then passing through it."""
+
+    def blocks_of(size: float) -> int:
+        return threads * math.ceil(load.bytes / min(size, MAX_BLOCK_BYTES) / threads)
+
+    layouts = [(blocks_of(math.inf),) * 2]
+    room = 3 * free // 4  # the rest is for slices
+    ample = _TOKENS_PER_CELL * cells * load.bytes // load.tokens
+    capacity = threads * int(np.clip(room // threads // max(ample, _MIN_BLOCK_BYTES), 2, 8))
+    size = room // capacity - load.document_bytes
+    size -= min(_BLOCK_BYTES_PER_WORD * n_words, 3 * size // 4)
+    if size >= _MIN_BLOCK_BYTES // 4:
+        layouts.append((capacity, blocks_of(size)))
+    return layouts
+
+
+def slices_of(word_counts: np.ndarray, n_topics: int, slices: int) -> list[range]:
+    """Ranges of word ids, even in the sum of their shares of the tokens and of the model."""
+    sizes = _CELL_BYTES * np.minimum(word_counts, n_topics) + _ROW_BYTES
+    ends = np.cumsum(word_counts / word_counts.sum() + sizes / sizes.sum())
+    cuts = np.searchsorted(ends, np.linspace(0, 2, slices + 1)[1:-1]).tolist()
+    return [range(*pair) for pair in pairwise(sorted({0, *cuts, len(word_counts)}))]
+
+
+class Pace:
+    """Adapts one rank's slices and rounds to the speeds that it meets, within the plan's memory.
+
+    More slices shorten the wait for a sweep's first rows. A wider round, of more blocks, needs the
+    model fewer times in a sweep; a narrower one leaves room for blocks that need no disk.
+    """
+
+    _NOTABLE = 0.05  # of a sweep
+
+    def __init__(self, plan: Plan, threads: int) -> None:
+        self.slices, self.width = plan.slices, threads
+        self._threads, self._widest = threads, plan.capacity // (2 * threads) * threads
+        self._out_of_core = plan.blocks > plan.capacity
+        self._wait_to_beat = math.inf
+
+    def adapt(self, seconds: float, spent: Counter[str]) -> None:
+        """Given a sweep's length, and its time spent on "wait" and on "io"."""
+        wait, io = spent["wait"] / seconds, spent["io"] / seconds
+        if io > max(wait, self._NOTABLE):
+            self.width = max(self.width - self._threads, self._threads)
+        elif wait > self._NOTABLE and self._out_of_core and self.width < self._widest:
+            self.width += self._threads
+        elif self._NOTABLE < wait < self._wait_to_beat and 1 < self.slices <= _MAX_SLICES // 2:
+            self.slices, self._wait_to_beat = 2 * self.slices, 0.7 * wait

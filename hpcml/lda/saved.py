@@ -1,0 +1,107 @@
+"""A trained model, read from its run. Its counts are mapped into memory, not gathered."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcml.data.build import as_corpus
+from hpcml.data.corpus import Chunk, Corpus
+from hpcml.data.inputs import find_input
+from hpcml.data.settings import CorpusSettings, ReadingSettings
+from hpcml.errors import InputError
+from hpcml.kernels import ragged
+from hpcml.kernels.compile import kernel
+from hpcml.kernels.rows import COLUMN, COUNT, SparseRows, cells_of
+from hpcml.kernels.strings import MISSING, Numbering, Strings
+from hpcml.lda.counts import BATCH_CELLS
+from hpcml.lda.inference import Model
+from hpcml.lda.shares import offer
+from hpcml.parallel.ownership import Shard, group_by_owner
+from hpcml.parallel.table import in_key_order
+from hpcml.parallel.world import World
+from hpcml.runs.folder import Run
+
+MAX_TOP_CELLS = 2**28  # topics x words in a list of top words
+
+
+class SavedModel:
+    """It needs its run no more once it is made, which is collective."""
+
+    def __init__(self, path: Path, world: World, with_topics: bool = False) -> None:
+        with world.together():
+            self.run = Run(path)
+            with closing(Corpus(self.run.corpus_path)) as corpus:
+                self.vocabulary, self.word_counts = corpus.vocabulary(), corpus.word_counts()
+        self.snapshot = self.run.snapshot(world, () if with_topics else ("topics",))
+        with world.together():
+            self.alpha, self.totals = self.snapshot.read("alpha"), self.snapshot.read("totals")
+            self.beta = float(self.snapshot.read("beta")[0])
+            ranks, names = range(self.snapshot.ranks), ("word_starts", "word_cells")
+            self._parts = [SparseRows(*self.snapshot.mapped(rank, names)) for rank in ranks]
+        self._shards = [Shard(len(self.word_counts), rank, len(ranks)) for rank in ranks]
+        self.n_topics = len(self.alpha)
+
+    def model(self) -> Model:
+        return Model(self.rows, self.totals, self.alpha, self.beta, self.word_counts)
+
+    def rows(self, words: np.ndarray) -> SparseRows:
+        groups = group_by_owner(words, len(self._parts)) or {0: words}
+        parts = [self._parts[rank].take(self._shards[rank].rows_of(words[at])) for rank, at in groups.items()]
+        return in_key_order(parts, list(groups.values()))
+
+    def batches(self, part: int = 0, parts: int = 1) -> Iterator[tuple[np.ndarray, SparseRows]]:
+        """Words in order with their rows: all, or one of `parts` consecutive shares."""
+        batches = list(ragged.batches(ragged.starts_of(np.minimum(self.word_counts, self.n_topics)), BATCH_CELLS))
+        for first, last in batches[len(batches) * part // parts : len(batches) * (part + 1) // parts]:
+            yield (words := np.arange(first, last)), self.rows(words)
+
+    def top_words(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """[topics, n] word ids and their counts. A topic with fewer words has zero counts."""
+        shape = self.n_topics, min(n, len(self.word_counts))
+        if not 0 < shape[0] * shape[1] <= MAX_TOP_CELLS:
+            raise InputError(f"Ask for 1 to {MAX_TOP_CELLS // shape[0]:,} words a topic, not {n:,}.")
+        top = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
+        for words, rows in self.batches():
+            _offer_rows(words, rows, *top)
+        return top
+
+    def top_strings(self, n: int) -> tuple[np.ndarray, Strings]:
+        """The top words as a ragged array with a row for each topic."""
+        words, counts = self.top_words(n)
+        return ragged.starts_of((counts > 0).sum(axis=1)), self.vocabulary.take(words[counts > 0])
+
+    @contextmanager
+    def reading(self, data: Any, options: ReadingSettings, world: World, near: Path | None = None) -> Iterator["NewDocuments"]:
+        """Collective. Other documents, tokenised as the model's own were."""
+        pretokenized = self.run.manifest["corpus_settings"]["pretokenized"]
+        settings = CorpusSettings.of({**vars(options), "pretokenized": pretokenized, "stopwords": "none"})
+        given = find_input(data, settings, world, columns=self.vocabulary)
+        given.words = self.vocabulary
+        with as_corpus(given, world, near) as corpus:
+            yield NewDocuments(corpus, self.vocabulary, world)
+
+
+class NewDocuments:
+    """This rank's share of a corpus, in a model's word ids."""
+
+    def __init__(self, corpus: Corpus, vocabulary: Strings, world: World) -> None:
+        self.corpus, self._span = corpus, corpus.part(world.rank, world.size, padding=1)
+        self._word_ids = Numbering(vocabulary).find(corpus.vocabulary().spans())
+        self.known_tokens = int(corpus.word_counts()[self._word_ids != MISSING].sum())
+        self.all_tokens = corpus.n_tokens + sum(corpus.about["dropped"].values())
+
+    def chunks(self) -> Iterator[Chunk]:
+        for chunk in self.corpus.chunks(self._span):
+            words = self._word_ids[chunk.words]
+            yield chunk._replace(words=words).keeping(words != MISSING)
+
+
+@kernel
+def _offer_rows(words: np.ndarray, rows: SparseRows, top: np.ndarray, counts: np.ndarray) -> None:
+    for row, word in enumerate(words):
+        for cell in cells_of(rows, row):
+            topic = rows.cells[cell, COLUMN]
+            offer(top[topic], counts[topic], word, rows.cells[cell, COUNT])

@@ -1,0 +1,77 @@
+"""Training from start to end: what the command line and the estimator both call."""
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from hpcml.data.corpus import Chunk
+from hpcml.data.inputs import Input
+from hpcml.data.shelf import Shelf
+from hpcml.kernels.random import key_of
+from hpcml.lda import clusters
+from hpcml.lda.documents import Assign, Block
+from hpcml.lda.job import Job
+from hpcml.lda.learner import LdaLearner
+from hpcml.lda.settings import LdaSettings
+from hpcml.lda.tokens import topic_dtype
+from hpcml.lda.warm_start import WarmStart, saved_topics
+from hpcml.parallel.exchange import Exchange
+from hpcml.parallel.world import World
+from hpcml.runs import loop
+from hpcml.runs.folder import train_in
+from hpcml.runs.snapshots import Snapshot
+
+
+def train(given: Input, run: Path, settings: LdaSettings, world: World) -> str | None:
+    """Collective. Returns why, if it stopped early."""
+    with train_in(run, "lda", settings, given, world) as training:
+        chosen = training.manifest.setdefault("chosen", {})
+        job = Job(training.corpus, settings, world, chosen.get("sampler"))
+        chosen["sampler"] = job.sampler_name
+        scratch = Path(settings.scratch or run)
+        if job.plan.blocks > job.plan.capacity:
+            with world.together():
+                scratch.mkdir(parents=True, exist_ok=True)
+            world.note(f"Each rank keeps its {job.plan.blocks} blocks of documents under {scratch}.")
+        with closing(Shelf[Block](job.plan.blocks, job.plan.capacity, scratch, world)) as shelf:
+            start = partial(start_learner, job, shelf, training.resumed)
+            return loop.train(start, settings.sweeps, training, settings, world)
+
+
+def start_learner(job: Job, shelf: Shelf[Block], resumed: Snapshot | None, exchange: Exchange) -> LdaLearner:
+    settings, learner = job.settings, LdaLearner(job, shelf, exchange)
+    if resumed:
+        learner.priors.adopt(resumed.read("alpha"), float(resumed.read("beta")[0]))
+        learner.lay_out(partial(saved_topics, resumed))
+    elif settings.init == "clusters":
+        learner.lay_out(_clustered_topics(job, learner, exchange))
+    elif settings.init == "random":
+        learner.lay_out(partial(_random_topics, settings))
+    elif settings.init == "forward":
+        learner.sample_forward()
+    else:
+        warm = WarmStart(job, exchange.world)
+        learner.priors.adopt(warm.alpha, warm.beta)
+        learner.lay_out(warm.topics)
+    exchange.settle()
+    learner.share_priors()
+    return learner
+
+
+def _random_topics(settings: LdaSettings, chunk: Chunk) -> np.ndarray:
+    topics = np.empty(len(chunk.words), topic_dtype(settings.topics))
+    clusters.scatter(topics, settings.topics, 1, key_of(settings.seed, 0), chunk.first_token)
+    return topics
+
+
+def _clustered_topics(job: Job, learner: LdaLearner, exchange: Exchange) -> Assign:
+    start = clusters.Clusters(job.word_counts, job.corpus.n_documents, job.settings.topics, job.settings.seed)
+    for _ in range(clusters.ROUNDS):
+        for part in job.parts:
+            learner.count(*exchange.world.compute([partial(part.lay_out_tokens, start.topics)]))
+        exchange.settle()
+        start.revise(learner.counts.owned(), learner.counts.totals.get(), exchange.world)
+        learner.counts.clear()
+    return start.first_topics

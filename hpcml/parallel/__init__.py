@@ -1,0 +1,1 @@
+"""Everything that passes between ranks. No other package imports mpi4py."""

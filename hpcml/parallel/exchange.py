@@ -1,0 +1,112 @@
+"""Requests and answers between ranks, with at most r peers being asked at a time.
+
+Talking to all P peers at once would leave each connection 1/P of the link. Every request is
+answered, so a slow rank holds back those who write to it, and nothing piles up there.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hpcml.parallel.schedule import RandomWalk
+from hpcml.parallel.transport import Transport
+from hpcml.parallel.world import World
+
+Arrays = Sequence[np.ndarray]
+Respond = Callable[[Arrays], None]
+Handler = Callable[[Arrays, Respond], None]
+
+_ANSWER = -1
+
+
+class Answer:
+    """Its arrays are None until it has come."""
+
+    arrays: Arrays | None = None
+
+    def fill(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+
+
+class _Request(NamedTuple):
+    subject: int
+    arrays: Arrays
+    answer: Answer
+
+
+class Exchange:
+    """Open inside a `with` block, whose start and end are collective.
+
+    A peer handles one rank's requests in the order made, and must answer them in that order.
+    """
+
+    def __init__(self, world: World, peers: int) -> None:
+        self.world, self._peers = world, peers
+        self._schedule = RandomWalk(world.rank, world.size)
+        self._handlers: list[Handler] = []
+        self._queued: dict[int, list[_Request]] = {}
+        self._asked: dict[int, deque[Answer]] = {}
+
+    def __enter__(self) -> Self:
+        self._transport = Transport(self.world)
+        if self.world.size > 1:
+            self.world.services.append(self)
+        return self
+
+    def __exit__(self, failure: Any, *_: Any) -> None:
+        if failure is None:
+            self.settle()
+            self.world.wait(lambda: not self._transport.busy)
+            self._transport.close()
+        if self in self.world.services:
+            self.world.services.remove(self)
+
+    def serve(self, handler: Handler) -> int:
+        """Collective. Returns the subject under which ranks can ask `handler` on one another."""
+        self._handlers.append(handler)
+        self.world.barrier()
+        return len(self._handlers) - 1
+
+    def ask(self, peer: int, subject: int, arrays: Arrays) -> Answer:
+        """Queue a request, to leave at the next `progress`. One to this rank is handled now."""
+        answer = Answer()
+        if peer == self.world.rank:
+            self._handlers[subject](arrays, answer.fill)
+        else:
+            self._queued.setdefault(peer, []).append(_Request(subject, arrays, answer))
+        return answer
+
+    def collect(self, answers: Sequence[Answer]) -> list[Arrays]:
+        self.world.wait(lambda: all(answer.arrays is not None for answer in answers))
+        return [answer.arrays or () for answer in answers]
+
+    def flush(self) -> None:
+        """Wait until all of this rank's requests have been answered."""
+        self.world.wait(lambda: not (self._queued or self._asked))
+
+    def settle(self) -> None:
+        """Collective. Wait until all ranks' requests have been answered."""
+        self.flush()
+        self.world.barrier()
+
+    def progress(self) -> bool:
+        for source, subject, arrays in self._transport.receive():
+            if subject == _ANSWER:
+                self._asked[source].popleft().fill(arrays)
+                if not self._asked[source]:
+                    del self._asked[source]
+            else:
+                self._handlers[subject](arrays, partial(self._transport.send, source, _ANSWER))
+        for peer in [peer for peer in self._asked if peer in self._queued]:
+            self._send_queued(peer)
+        while self._queued and len(self._asked) < self._peers:
+            self._send_queued(self._schedule.next_peer(self._queued))
+        return self._transport.busy
+
+    def _send_queued(self, peer: int) -> None:
+        for subject, arrays, answer in self._queued.pop(peer):
+            self._transport.send(peer, subject, arrays)
+            self._asked.setdefault(peer, deque()).append(answer)

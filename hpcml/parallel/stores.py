@@ -1,0 +1,145 @@
+"""How an owner keeps its rows of a table. Both stores merge by adding."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from hpcml.kernels import ragged
+from hpcml.kernels.compile import inline, kernel
+from hpcml.kernels.rows import COLUMN, COUNT, DenseRows, SparseRows, append_cell, cells_of
+
+
+class Store(Protocol):
+    """Rows are named by their local numbers."""
+
+    rows_type: Any
+    width: int
+    dtype: Any
+
+    def read(self, rows: np.ndarray) -> Any:
+        """A copy of the rows."""
+
+    def add(self, rows: np.ndarray, deltas: Any) -> None:
+        """A row may be named more than once."""
+
+
+class DenseStore:
+    rows_type = DenseRows
+
+    def __init__(self, n_rows: int, width: int, dtype: Any) -> None:
+        self.width, self.dtype = width, dtype
+        self.values = np.zeros((n_rows, width), dtype)
+
+    def read(self, rows: np.ndarray) -> DenseRows:
+        return DenseRows(self.values[rows])
+
+    def add(self, rows: np.ndarray, deltas: DenseRows) -> None:
+        deltas.add_to(self.values, rows)
+
+
+class _Pool(NamedTuple):
+    starts: np.ndarray  # of each row's room in `numbers`
+    sizes: np.ndarray  # each row's nonzero counts
+    numbers: np.ndarray  # a dense row's counts, or a sparse row's cells
+    width: int
+
+
+class CountStore:
+    """The hybrid store: dense rows for frequent keys, and sorted (column, count) cells for the rest.
+
+    A row whose counts sum to at most n never has more than n cells. So every row gets its room
+    once, from one pool, in whichever form is smaller.
+    """
+
+    rows_type = SparseRows
+    dtype = np.int32
+
+    def __init__(self, row_sums: np.ndarray, width: int) -> None:
+        self.width = width
+        starts = ragged.starts_of(self.room(row_sums, width))
+        sizes = np.zeros(len(row_sums), np.int32)
+        self._pool = _Pool(starts, sizes, np.zeros(starts[-1], np.int32), width)
+        self._merged = np.empty((width + 1, 2), np.int32)
+
+    @staticmethod
+    def room(row_sums: np.ndarray, width: int) -> np.ndarray:
+        """Each row's size in the pool, in numbers of 4 bytes."""
+        return np.minimum(2 * row_sums, width)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each row's number of cells."""
+        return self._pool.sizes
+
+    @property
+    def nbytes(self) -> int:
+        return self._pool.starts.nbytes + self._pool.sizes.nbytes + self._pool.numbers.nbytes
+
+    def clear(self) -> None:
+        self._pool.sizes[:] = self._pool.numbers[:] = 0
+
+    def read(self, rows: np.ndarray) -> SparseRows:
+        out = SparseRows.with_room(len(rows), int(self.sizes[rows].sum()) + 1)
+        _read(self._pool, rows, out)
+        return out.trimmed()
+
+    def add(self, rows: np.ndarray, deltas: SparseRows) -> None:
+        if not _add(self._pool, rows, deltas, self._merged):
+            raise OverflowError("a row of counts has more cells than its stated sum allows")
+
+
+@inline
+def _room_of(pool: _Pool, row: int) -> np.ndarray:
+    return pool.numbers[pool.starts[row] : pool.starts[row + 1]]
+
+
+@kernel
+def _read(pool: _Pool, rows: np.ndarray, out: SparseRows) -> None:
+    end = 0
+    for i, row in enumerate(rows):
+        room = _room_of(pool, row)
+        if len(room) == pool.width:
+            for column in range(len(room)):
+                end = append_cell(out.cells, end, column, room[column])
+        else:
+            for cell in range(pool.sizes[row]):
+                end = append_cell(out.cells, end, room[2 * cell], room[2 * cell + 1])
+        out.starts[i + 1] = end
+
+
+@inline
+def _merge(room: np.ndarray, size: int, deltas: SparseRows, i: int, merged: np.ndarray) -> int:
+    """Sum a sparse row and the i-th delta, both sorted, into `merged`. Returns its size."""
+    end = old = 0
+    for cell in cells_of(deltas, i):
+        column, count = deltas.cells[cell, COLUMN], deltas.cells[cell, COUNT]
+        while old < size and room[2 * old] < column:
+            end = append_cell(merged, end, room[2 * old], room[2 * old + 1])
+            old += 1
+        if old < size and room[2 * old] == column:
+            count += room[2 * old + 1]
+            old += 1
+        end = append_cell(merged, end, column, count)
+    for rest in range(old, size):
+        end = append_cell(merged, end, room[2 * rest], room[2 * rest + 1])
+    return end
+
+
+@kernel
+def _add(pool: _Pool, rows: np.ndarray, deltas: SparseRows, merged: np.ndarray) -> bool:
+    for i, row in enumerate(rows):
+        room, size = _room_of(pool, row), pool.sizes[row]
+        if len(room) == pool.width:
+            for cell in cells_of(deltas, i):
+                column = np.uint32(deltas.cells[cell, COLUMN])
+                size -= room[column] != 0
+                room[column] += deltas.cells[cell, COUNT]
+                size += room[column] != 0
+        else:
+            size = _merge(room, size, deltas, i, merged)
+            if 2 * size > len(room):
+                return False
+            for cell in range(size):
+                room[2 * cell], room[2 * cell + 1] = merged[cell, COLUMN], merged[cell, COUNT]
+        pool.sizes[row] = size
+    return True

@@ -1,0 +1,133 @@
+"""The parameter table: every rank is a worker, and the server of its share of the rows."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hpcml.kernels.rows import DenseRows
+from hpcml.parallel.exchange import Answer, Arrays, Exchange, Respond
+from hpcml.parallel.ownership import Shard, group_by_owner, owners_of
+from hpcml.parallel.stores import DenseStore, Store
+
+QUEUED_ADDS = 2  # batches of deltas under way before `add` waits for the owners
+DENSE_SLICE_CELLS = 2**21  # the most that `bsp` passes to one Allreduce
+_TOLERABLE_ZEROS = 8  # for each cell that changed, in a dense slice
+
+
+class Table:
+    """Rows with int64 keys, divided by hash. A worker sees its own earlier writes in what it gets.
+
+    Making one is collective. In `lockstep`, which is `bsp`, so is `add`.
+    """
+
+    def __init__(self, exchange: Exchange, shard: Shard, store: Store, lockstep: bool) -> None:
+        self.shard, self.store, self.lockstep = shard, store, lockstep
+        self._exchange, self._world = exchange, exchange.world
+        self._unconfirmed: deque[list[Answer]] = deque()
+        self._get, self._add = exchange.serve(self._on_get), exchange.serve(self._on_add)
+
+    def get(self, keys: np.ndarray) -> Any:
+        """A copy of the rows, in the order of `keys`."""
+        return self.fetch(keys)()
+
+    def fetch(self, keys: np.ndarray) -> Callable[[], Any]:
+        """Start to get rows: one request and one answer for each owner. Call the result once."""
+        groups = self._groups(keys)
+        answers = [self._exchange.ask(owner, self._get, [keys[at]]) for owner, at in groups.items()]
+
+        def rows() -> Any:
+            parts = [self.store.rows_type(*part) for part in self._exchange.collect(answers)]
+            answers.clear()
+            return in_key_order(parts, list(groups.values()))
+
+        return rows
+
+    def add(self, keys: np.ndarray, deltas: Any) -> None:
+        """Add a row of `deltas` to the row of each key. The deltas must stay unchanged."""
+        if self.lockstep:
+            self._merge(keys, deltas)
+        else:
+            self._post(keys, deltas)
+
+    def _groups(self, keys: np.ndarray) -> dict[int, np.ndarray]:
+        return group_by_owner(keys, self._world.size) or {self._world.rank: keys}
+
+    def _post(self, keys: np.ndarray, deltas: Any) -> None:
+        if len(self._unconfirmed) == QUEUED_ADDS:
+            self._exchange.collect(self._unconfirmed.popleft())
+        groups, answers = self._groups(keys), []
+        for owner, at in groups.items():
+            part = deltas if len(groups) == 1 else deltas.take(at)
+            answers.append(self._exchange.ask(owner, self._add, [keys[at], *part]))
+        self._unconfirmed.append(answers)
+
+    def _merge(self, keys: np.ndarray, deltas: Any) -> None:
+        """Sum all ranks' deltas by Allreduce, or at the owners where most cells would be zeros."""
+        mine = (int(keys.min()), int(keys.max()) + 1, deltas.size()) if len(keys) else None
+        # This is a barrier too: no rank is still reading the rows that are about to change.
+        extents = [extent for extent in self._world.allgather(mine) if extent]
+        if not extents:
+            return
+        firsts, ends, sizes = zip(*extents, strict=True)
+        first, end = min(firsts), max(ends)
+        if (end - first) * self.store.width > min(_TOLERABLE_ZEROS * sum(sizes), DENSE_SLICE_CELLS):
+            self._post(keys, deltas)
+        else:
+            dense = np.zeros((end - first, self.store.width), self.store.dtype)
+            deltas.add_to(dense, keys - first)
+            span = np.arange(first, end)
+            owned = owners_of(span, self._world.size) == self._world.rank
+            summed = self.store.rows_type.from_dense(self._world.sum(dense)[owned])
+            self.store.add(self.shard.rows_of(span[owned]), summed)
+        self._exchange.settle()
+
+    def _on_get(self, request: Arrays, respond: Respond) -> None:
+        respond(self.store.read(self.shard.rows_of(request[0])))
+
+    def _on_add(self, request: Arrays, respond: Respond) -> None:
+        keys, *deltas = request
+        self.store.add(self.shard.rows_of(keys), self.store.rows_type(*deltas))
+        respond(())
+
+
+def in_key_order(parts: Sequence[Any], positions: Sequence[np.ndarray]) -> Any:
+    """One batch of rows from the owners' parts, given the positions that `group_by_owner` gave."""
+    if len(parts) == 1:
+        return parts[0]
+    sources = np.concatenate(positions)
+    order = np.empty_like(sources)
+    order[sources] = np.arange(len(sources))
+    return parts[0].join(parts).take(order)
+
+
+class SharedSums:
+    """A vector of int64 sums that all ranks add to, as a table of short dense rows."""
+
+    _WIDTH = 1024
+
+    def __init__(self, exchange: Exchange, size: int, lockstep: bool) -> None:
+        width, world = min(size, self._WIDTH), exchange.world
+        self._size, self._keys = size, np.arange(-(-size // width))
+        shard = Shard(len(self._keys), world.rank, world.size)
+        self._table = Table(exchange, shard, DenseStore(shard.size, width, np.int64), lockstep)
+        self._added = np.zeros(size, np.int64)
+
+    def add(self, deltas: np.ndarray) -> None:
+        rows = np.zeros((len(self._keys), self._table.store.width), np.int64)
+        rows.reshape(-1)[: self._size] = deltas
+        self._table.add(self._keys, DenseRows(rows))
+        self._added += deltas
+
+    def contribute(self, part: np.ndarray) -> None:
+        """Replace all that this rank has added so far."""
+        self.add(part - self._added)
+
+    def get(self) -> np.ndarray:
+        return self.fetch()()
+
+    def fetch(self) -> Callable[[], np.ndarray]:
+        """Start to get the sums. They will include what this rank adds in the meantime."""
+        rows, added_before = self._table.fetch(self._keys), self._added.copy()
+        return lambda: rows().values.reshape(-1)[: self._size] + (self._added - added_before)

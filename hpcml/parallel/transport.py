@@ -1,0 +1,75 @@
+"""Nonblocking messages of numpy arrays: a small header, then each array as it lies in memory."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcml.parallel.launch import mpi
+from hpcml.parallel.world import World, pieces
+
+_HEADER_TAG, _BODY_TAG = 0, 1
+_VECTOR = -1  # in place of a width
+
+
+class Message(NamedTuple):
+    source: int
+    subject: int
+    arrays: Sequence[np.ndarray]  # contiguous vectors or matrices
+
+
+class Transport:
+    """Messages from one rank to another arrive in the order sent. Making one is collective."""
+
+    def __init__(self, world: World) -> None:
+        world.barrier()
+        self._world, self._comm = world, world.comm.Dup()
+        self._leaving: list[list[Any]] = []  # a request keeps its buffer alive
+        self._arriving: dict[int, deque[tuple[Message, list[Any]]]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._leaving or self._arriving)
+
+    def send(self, peer: int, subject: int, arrays: Sequence[np.ndarray]) -> None:
+        """The arrays must stay unchanged from now on."""
+        fields = [subject]
+        for array in arrays:
+            width = array.shape[1] if array.ndim == 2 else _VECTOR
+            fields += [ord(array.dtype.char), len(array), width]
+        header = np.array(fields, np.int64)
+        requests = [self._comm.Isend(header, peer, _HEADER_TAG)]
+        requests += [self._comm.Isend(part, peer, _BODY_TAG) for part in _body(arrays)]
+        self._leaving.append(requests)
+        self._world.spent["bytes_sent"] += header.nbytes + sum(array.nbytes for array in arrays)
+
+    def receive(self) -> Iterator[Message]:
+        """Make progress, and yield the messages that have arrived whole."""
+        all_done, status = mpi().Request.Testall, mpi().Status()
+        while probed := self._comm.Improbe(tag=_HEADER_TAG, status=status):
+            self._accept(probed, status.source, status.count // 8)
+        self._leaving = [requests for requests in self._leaving if not all_done(requests)]
+        for source, queue in list(self._arriving.items()):
+            while queue and all_done(queue[0][1]):
+                yield queue.popleft()[0]
+            if not queue:
+                del self._arriving[source]
+
+    def close(self) -> None:
+        self._comm.Free()
+
+    def _accept(self, probed: Any, source: int, n_fields: int) -> None:
+        header = np.empty(n_fields, np.int64)
+        probed.Recv(header)
+        arrays = [
+            np.empty(length if width == _VECTOR else (length, width), chr(kind))
+            for kind, length, width in header[1:].reshape(-1, 3).tolist()
+        ]
+        requests = [self._comm.Irecv(part, source, _BODY_TAG) for part in _body(arrays)]
+        message = Message(source, int(header[0]), arrays)
+        self._arriving.setdefault(source, deque()).append((message, requests))
+
+
+def _body(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    return [piece for array in arrays for piece in pieces(array)]

@@ -1,0 +1,166 @@
+"""The ranks of a job, and their collective calls.
+
+One thread makes all MPI calls. MPI moves nothing unless it is called, so that thread never
+blocks: it polls in `wait` and `compute`, and serves the other ranks in between.
+"""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from hpcml.errors import InputError, describe, log
+from hpcml.parallel import launch
+
+T = TypeVar("T")
+
+PIECE_BYTES = 2**30  # many MPI libraries refuse a count of 2^31
+_EAGER_POLLS = 100  # before a waiting rank starts to sleep
+_BUSY_PAUSE, _IDLE_PAUSE = 1e-4, 1e-3  # seconds between polls, with and without transfers
+
+
+class Service(Protocol):
+    def progress(self) -> bool:
+        """Move messages without blocking. True while any are under way."""
+
+
+class World:
+    """Methods are collective unless they say otherwise."""
+
+    def __init__(self, comm: Any = None) -> None:
+        """The ranks of an mpi4py communicator; without one, this process alone."""
+        self.comm = launch.mpi().COMM_SELF if comm is None else comm
+        self.rank: int = self.comm.rank
+        self.size: int = self.comm.size
+        self.services: list[Service] = []
+        self.spent: Counter[str] = Counter()  # seconds of "wait" and "io", and "bytes_sent"
+        if self.size > 1:
+            launch.abort_on_uncaught_errors()
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        """Each rank's host. Collective on first use."""
+        return self.allgather(launch.mpi().Get_processor_name())
+
+    def note(self, message: str) -> None:
+        """Tell the user, once for the whole job. Local."""
+        if self.is_root:
+            log.info(message)
+
+    @contextmanager
+    def timed(self, phase: str) -> Iterator[None]:
+        """Charge the time inside to `phase`, and to no other. Local."""
+        before, start = self.spent.copy(), time.perf_counter()
+        yield
+        self.spent["wait"], self.spent["io"] = before["wait"], before["io"]
+        self.spent[phase] += time.perf_counter() - start  # type: ignore[assignment]
+
+    def wait(self, ready: Callable[[], Any]) -> None:
+        """Serve the other ranks until `ready()`. Local."""
+        if ready():
+            return
+        with self.timed("wait"):
+            polls = 0
+            while (self._progress(), not ready())[1]:
+                polls += 1
+                if polls < _EAGER_POLLS:
+                    os.sched_yield()
+                else:  # spinning would starve the ranks that share this core
+                    time.sleep(min(_BUSY_PAUSE * polls / _EAGER_POLLS, _IDLE_PAUSE))
+
+    def compute(self, tasks: Sequence[Callable[[], T]], threads: int = 1) -> list[T]:
+        """Run tasks that release the GIL on worker threads, serving the other ranks. Local."""
+        if self.size == 1 and threads == 1:
+            return [task() for task in tasks]
+        with futures.ThreadPoolExecutor(threads) as workers:
+            return self.results([workers.submit(task) for task in tasks])
+
+    def results(self, jobs: Sequence[futures.Future[T]]) -> list[T]:
+        """Serve the other ranks until other threads have done `jobs`. Local."""
+        pause = 0.0
+        while futures.wait(jobs, pause if self.size > 1 else None).not_done:
+            pause = _BUSY_PAUSE if self._progress() else _IDLE_PAUSE
+        return [job.result() for job in jobs]
+
+    def barrier(self) -> None:
+        self.wait(self.comm.Ibarrier().Test)
+
+    def sum(self, array: np.ndarray) -> np.ndarray:
+        """Allreduce a contiguous array in place."""
+        for piece in pieces(array):
+            self.wait(self.comm.Iallreduce(launch.mpi().IN_PLACE, piece).Test)
+        if self.size > 1:  # what a bandwidth-optimal Allreduce sends
+            self.spent["bytes_sent"] += 2 * array.nbytes * (self.size - 1) // self.size
+        return array
+
+    def allgather(self, value: T) -> list[T]:
+        """For small Python values."""
+        self.barrier()  # so that no rank blocks in MPI while another needs its service
+        return self.comm.allgather(value)
+
+    def gather(self, value: T) -> list[T]:
+        """Empty but on the root."""
+        self.barrier()
+        return self.comm.gather(value) or []
+
+    def alltoall(self, values: Sequence[T]) -> list[T]:
+        """Send values[r] to rank r, and return what each rank sent here."""
+        self.barrier()
+        if self.size == 1:
+            return list(values)
+        from mpi4py.util.pkl5 import Intracomm  # sends arrays uncopied, and past 2 GiB
+
+        return Intracomm(self.comm).alltoall(values)
+
+    def on_root(self, action: Callable[[], T]) -> T:
+        """Do `action` on the root alone. All ranks get its result, or its InputError."""
+        with self.together():
+            result = action() if self.is_root else None
+        return self.comm.bcast(result)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """If any rank raises an InputError or OSError inside, all raise the first rank's.
+
+        The block itself must make no collective call.
+        """
+        message = None
+        try:
+            yield
+        except (InputError, OSError) as error:
+            message = describe(error)
+        messages = [each for each in self.allgather(message) if each is not None]
+        if messages:
+            failure = InputError(messages[0])
+            failure.shared = True
+            raise failure
+
+    def in_turn(self, action: Callable[[], Any]) -> None:
+        """Do `action` on one rank after another, as for writing one file."""
+        with self.together():
+            if self.rank > 0:
+                self.wait(self.comm.Irecv(bytearray(), self.rank - 1).Test)
+            try:
+                action()
+            finally:
+                if self.rank + 1 < self.size:
+                    self.comm.Send(b"", self.rank + 1)
+
+    def _progress(self) -> bool:
+        return any([service.progress() for service in self.services])  # noqa: C419 (serve all)
+
+
+def pieces(array: np.ndarray) -> list[np.ndarray]:
+    """Views of a contiguous array, each small enough for one MPI call."""
+    flat, step = array.reshape(-1), PIECE_BYTES // array.itemsize
+    return [flat[start : start + step] for start in range(0, len(flat), step)]

@@ -1,0 +1,40 @@
+"""The JSON files of a run. Each carries the format version and its own checksum."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from hpcml.data.output import draft_for, publish
+from hpcml.errors import InputError
+
+FORMAT, VERSION = "hpcml run", 1
+
+
+class Damaged(InputError):
+    def __init__(self, path: Path, cause: Any) -> None:
+        super().__init__(f"{path} is {'damaged' if path.exists() else 'missing'} ({cause})")
+
+
+def _checksum(fields: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(fields, sort_keys=True).encode())
+
+
+def write_manifest(path: Path, fields: dict[str, Any]) -> None:
+    fields = {**fields, "format": FORMAT, "version": VERSION}
+    draft = draft_for(path)
+    draft.write_text(json.dumps({**fields, "crc32": _checksum(fields)}, indent=1))
+    publish(draft, path)
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        fields = json.loads(path.read_bytes())
+        is_newer, checksum = fields["version"] > VERSION, fields.pop("crc32", None)
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise Damaged(path, "it cannot be read as an hpcml manifest") from error
+    if is_newer:
+        raise InputError(f"{path} has format version {fields['version']}. Upgrade hpcml to read it.")
+    if checksum != _checksum(fields):
+        raise Damaged(path, "its checksum is wrong")
+    return fields

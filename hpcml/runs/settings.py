@@ -1,0 +1,43 @@
+"""How any learner runs."""
+
+from dataclasses import dataclass
+
+from hpcml.settings import Settings, Size, setting
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RunSettings(Settings):
+    seed: int = setting(0, int, "Of the random numbers.", low=0, high=2**63 - 1, fixed=True)
+    threads: int = setting(1, int, "Compute threads for each rank.", low=1, high=1024)
+    sync: str = setting(
+        "ssp",
+        str,
+        "Ranks stay within --staleness (ssp), run free (asp), or merge in lockstep (bsp).",
+        choices=("ssp", "asp", "bsp"),
+    )
+    staleness: int = setting(1, int, "Steps that a rank may be ahead under ssp.", low=0)
+    peers: int = setting(4, int, "Ranks that each rank asks at a time.", low=1)
+    memory: str | int | None = setting(
+        None, Size, "For each rank. [default: its share of the machine, cgroup or Slurm job]"
+    )
+    scratch: str | None = setting(
+        None, str, "For blocks that do not fit in memory. [default: the run]", metavar="DIR"
+    )
+    eval_every: int = setting(50, int, "Steps between evaluations; 0 for none.", low=0)
+    max_seconds: float | None = setting(
+        None, float, "Stop at a snapshot after so long, with exit status 75.", low=0
+    )
+    snapshot_every: float = setting(600.0, float, "Seconds between snapshots.", low=0)
+    overwrite: bool = setting(False, bool, "Start anew if the run exists.")
+
+    @property
+    def lockstep(self) -> bool:
+        return self.sync == "bsp"
+
+    @property
+    def staleness_bound(self) -> int | None:
+        return {"ssp": self.staleness, "asp": None, "bsp": 0}[self.sync]
+
+    def is_repeatable(self, ranks: int) -> bool:
+        """Whether the result is free of timing, and so the same bit for bit every time."""
+        return self.lockstep or ranks == 1

@@ -1,0 +1,102 @@
+"""A setting is declared once, and serves the command line, the estimator and the run's manifest."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterator
+from numbers import Integral, Real
+from os import PathLike, fspath
+from typing import Any, NamedTuple, Self
+
+from hpcml.errors import InputError
+
+_UNITS = "KMGT"
+
+
+class Size(int):
+    """A number of bytes, written as 4G, 512M or 1.5GiB."""
+
+    def __new__(cls, value: Any) -> Self:
+        match = re.fullmatch(rf"(\d+\.?\d*) *(?:([{_UNITS}])I?)?B?", str(value).upper())
+        if not match:
+            raise ValueError(f"{value!r} is not a size")
+        power = _UNITS.index(match[2]) + 1 if match[2] else 0
+        return super().__new__(cls, float(match[1]) * 1024**power)
+
+    def __str__(self) -> str:
+        """Rounded up to whole mebibytes."""
+        return f"{math.ceil(self / 2**20)}M"
+
+
+_KINDS: dict[type, tuple[Any, str]] = {
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    bool: (bool, "True or False"),
+    str: ((str, PathLike), "text"),
+    Size: ((str, Integral), "a size such as 4G or 512M"),
+}
+
+
+class Rule(NamedTuple):
+    """What a setting takes. A `fixed` one defines the model, so a resumed run cannot change it."""
+
+    kind: type
+    help: str
+    low: float = -math.inf
+    high: float = math.inf
+    choices: tuple[str, ...] = ()
+    fixed: bool = False
+    metavar: str | None = None
+
+    def convert(self, name: str, value: Any) -> Any:
+        accepted, wanted = _KINDS[self.kind]
+        if self.choices:
+            wanted = "one of " + ", ".join(self.choices)
+        elif self.high < math.inf:
+            wanted += f" from {self.low:,} to {self.high:,}"
+        elif self.low > -math.inf:
+            wanted += f", at least {self.low:,}"
+        refusal = InputError(f"{flag(name)} must be {wanted}, not {value!r}")
+        if not isinstance(value, accepted):
+            raise refusal
+        try:
+            value = self.kind(fspath(value) if isinstance(value, PathLike) else value)
+        except ValueError:
+            raise refusal from None
+        in_range = self.kind is str or self.low <= value <= self.high
+        if not in_range or (self.choices and value not in self.choices):
+            raise refusal
+        return value
+
+
+def setting(default: Any, kind: type, help: str, **limits: Any) -> Any:
+    """A field of a `Settings` dataclass. One whose default is None may be left out."""
+    return dataclasses.field(default=default, metadata={"rule": Rule(kind, help, **limits)})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Settings:
+    """Holds its values as given, as scikit-learn asks; `of` makes the checked copy."""
+
+    @classmethod
+    def rules(cls) -> Iterator[tuple[str, Any, Rule]]:
+        """Each setting's name, default and rule."""
+        for field in dataclasses.fields(cls):
+            if "rule" in field.metadata:
+                yield field.name, field.default, field.metadata["rule"]
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> Self:
+        """The settings among `values`, checked and converted."""
+        checked = {}
+        for name, default, rule in cls.rules():
+            value = values.get(name, default)
+            checked[name] = None if value is None and default is None else rule.convert(name, value)
+        return cls(**checked)
+
+    def fixed(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name, _, rule in self.rules() if rule.fixed}
