@@ -39,11 +39,14 @@ def kernel(function: Function) -> Function:
     compile_or_load = compiled.compile
 
     def take_turns(signature: Any) -> Any:
-        compiled.targetctx.refresh()  # the slow part of a warm start, so not under the lock
         folder = cache_folder()
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         compiled.enable_caching()
         numba.config.CACHE_DIR = users_folder
+        # numba's public way to load first readies its whole compiler, which takes 0.4 s.
+        if loaded := compiled._cache._load_overload(signature, compiled.targetctx):
+            compiled.add_overload(loaded)
+            return loaded.entry_point
         with open(folder / "lock", "a") as lock:
             with suppress(OSError):  # some cluster file systems have no locks
                 fcntl.lockf(lock, fcntl.LOCK_EX)

@@ -1,10 +1,12 @@
 """Rows of unequal length in one array: row i is data[starts[i] : starts[i + 1]]."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from hpcml.kernels.compile import kernel
+from hpcml.kernels.vector import keep_rolled
 
 
 def starts_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
@@ -23,8 +25,7 @@ def take(starts: np.ndarray, data: np.ndarray, rows: np.ndarray) -> tuple[np.nda
     sources = starts[rows]
     targets = starts_of(starts[rows + 1] - sources)
     taken = np.empty((targets[-1], *data.shape[1:]), data.dtype)
-    item = data.dtype.itemsize * int(np.prod(data.shape[1:]))
-    _copy_rows(_bytes(data), item * sources, _bytes(taken), item * targets)
+    _copy_rows(_as_integers(data), sources, _as_integers(taken), targets)
     return targets, taken
 
 
@@ -38,13 +39,15 @@ def batches(starts: np.ndarray, size: int) -> Iterator[tuple[int, int]]:
         first = last
 
 
-def _bytes(array: np.ndarray) -> np.ndarray:
-    return np.asarray(array).reshape(-1).view(np.uint8)
+def _as_integers(array: np.ndarray) -> np.ndarray:
+    """One for each item, which may itself be a short vector."""
+    return array.reshape(-1).view(f"u{array.itemsize * math.prod(array.shape[1:])}")
 
 
 @kernel
 def _copy_rows(data: np.ndarray, sources: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
     for row in range(len(sources)):
-        source, target = data[sources[row] :], out[targets[row] : targets[row + 1]]
-        for i in range(len(target)):
-            target[i] = source[i]
+        source, target = np.uint64(sources[row]), np.uint64(targets[row])
+        for i in range(np.uint64(targets[row + 1]) - target):
+            keep_rolled()  # most rows are short
+            out[target + i] = data[source + i]

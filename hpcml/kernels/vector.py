@@ -121,7 +121,8 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         target = context.get_value_type(result)
         if isinstance(vector.dtype, types.Float):
-            return builder.fpext(args[0], target)
+            wider = result.dtype.bitwidth > vector.dtype.bitwidth
+            return (builder.fpext if wider else builder.fptrunc)(args[0], target)
         resize = builder.zext if vector.dtype.bitwidth < 32 else builder.trunc
         return builder.sitofp(resize(args[0], ir.VectorType(_I32, vector.lanes)), target)
 
@@ -139,6 +140,8 @@ def look_up(_: Any, pairs: Any, start: Any, table: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         half = ir.IntType(pairs.dtype.bitwidth // 2)
         keys = builder.bitcast(_address(context, builder, signature, args), half.as_pointer())
+        # Hide the address, or LLVM picks the keys out of a vector that was loaded from it: slower.
+        keys = builder.asm(ir.FunctionType(keys.type, [keys.type]), "", "=r,0", [keys], False)
         values = context.make_array(table)(context, builder, args[2]).data
         result = context.get_value_type(vector)(None)
         for lane in range(LANES):

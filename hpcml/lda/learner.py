@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,12 @@ from hpcml.parallel.exchange import Exchange
 from hpcml.runs.snapshots import Stream
 
 
+class _Fetch(NamedTuple):
+    words: range  # the slice
+    needed: np.ndarray  # those of its words that the blocks have
+    result: Callable[[], tuple[SparseRows, np.ndarray]]  # their rows, and the totals
+
+
 class LdaLearner:
     """It has no tokens until `lay_out` or `sample_forward`. Making one is collective."""
 
@@ -40,6 +46,7 @@ class LdaLearner:
         self.priors = Priors(job.settings, job.corpus.n_words, job.lengths, exchange)
         self._pace = Pace(job.plan, job.threads)
         self._slices = self._cut_slices()
+        self._ahead: _Fetch | None = None
 
     def step(self, step: int) -> None:
         began, spent = time.perf_counter(), self._world.spent.copy()
@@ -69,21 +76,19 @@ class LdaLearner:
     def _sample_round(self, sampler: Sampler, blocks: list[Block], keys: list[Any]) -> None:
         """The model comes to the blocks, a slice at a time.
 
-        While one slice is sampled the next is on its way in, and the last one's deltas on their way out.
+        While one slice is sampled, the next is on its way in and the last one's deltas are on
+        their way out.
         """
-
-        def fetch(words: range) -> Any:
-            parts = [block.tokens.within(words) for block in blocks]
-            needed = parts[0].words if len(parts) == 1 else np.unique(np.concatenate([p.words for p in parts]))
-            return parts, needed, self.counts.fetch(needed)
-
         overlapping = self._world.size > 1 and not self._settings.lockstep
-        ahead = None
-        for words, following in pairwise([*self._slices, None]):
-            parts, needed, pending = ahead or fetch(words)
-            rows, totals = pending()
-            ahead = fetch(following) if overlapping and following else None
-            tasks = [self._task(part, needed, rows, totals, key) for part, key in zip(parts, keys, strict=True)]
+        next_sweep = self._slices[0] if len(self._slices) > 1 and len(blocks) == len(self._job.parts) else None
+        for words, following in pairwise([*self._slices, next_sweep]):
+            fetch = self._ahead if self._ahead and self._ahead.words == words else self._fetch(words, blocks)
+            rows, totals = fetch.result()
+            self._ahead = self._fetch(following, blocks) if overlapping and following else None
+            tasks = [
+                self._task(block.tokens.within(words), fetch.needed, rows, totals, key)
+                for block, key in zip(blocks, keys, strict=True)
+            ]
             self._world.compute(
                 [
                     partial(sampler.sample, task, block.documents, self._settings.mh_steps)
@@ -93,18 +98,25 @@ class LdaLearner:
                 self._job.threads,
             )
             self.counts.add(
-                np.concatenate([part.words for part in parts]),
+                np.concatenate([task.tokens.words for task in tasks]),
                 SparseRows.join([task.deltas.trimmed() for task in tasks]),
                 np.sum([task.totals - totals for task in tasks], axis=0),
             )
             del tasks, rows
+
+    def _fetch(self, words: range, blocks: list[Block]) -> _Fetch:
+        is_needed = np.zeros(len(words), bool)
+        for block in blocks:
+            is_needed[block.tokens.within(words).words - words.start] = True
+        needed = np.flatnonzero(is_needed) + words.start
+        return _Fetch(words, needed, self.counts.fetch(needed))
 
     def _task(self, tokens: Tokens, words: np.ndarray, rows: SparseRows, totals: np.ndarray, key: Any) -> Task:
         n_topics, beta = len(totals), self.priors.beta
         return Task(
             tokens=tokens,
             rows=rows,
-            row_of=np.arange(len(words)) if words is tokens.words else np.searchsorted(words, tokens.words),
+            row_of=np.arange(len(words)) if len(words) == len(tokens.words) else np.searchsorted(words, tokens.words),
             totals=totals.astype(np.float64),
             alpha=topic_vector(n_topics, self.priors.alpha),
             beta=np.float32(beta),

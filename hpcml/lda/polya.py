@@ -40,7 +40,7 @@ def _digamma(x: float) -> float:
 @inline
 def _tables(a: float, n: Any) -> float:
     """a (digamma(a + n) - digamma(a)): how many of n draws are expected to come from the prior."""
-    total = float(n > 0)
+    total = 1.0 if n > 0 else 0.0
     for earlier in range(1, min(n, _EXACT_TERMS)):
         total += a / (a + earlier)
     if n > _EXACT_TERMS:

@@ -3,10 +3,12 @@
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy import uint64
 
 from hpcml.kernels import ragged
 from hpcml.kernels.compile import inline, kernel
 from hpcml.kernels.rows import COLUMN, COUNT, DenseRows, SparseRows, append_cell, cells_of
+from hpcml.kernels.vector import keep_rolled
 
 
 class Store(Protocol):
@@ -103,6 +105,7 @@ def _read(pool: _Pool, rows: np.ndarray, out: SparseRows) -> None:
                 end = append_cell(out.cells, end, column, room[column])
         else:
             for cell in range(pool.sizes[row]):
+                keep_rolled()
                 end = append_cell(out.cells, end, room[2 * cell], room[2 * cell + 1])
         out.starts[i + 1] = end
 
@@ -110,24 +113,27 @@ def _read(pool: _Pool, rows: np.ndarray, out: SparseRows) -> None:
 @inline
 def _merge(room: np.ndarray, size: int, deltas: SparseRows, i: int, merged: np.ndarray) -> int:
     """Sum a sparse row and the i-th delta, both sorted, into `merged`. Returns its size."""
-    end = old = 0
-    for cell in cells_of(deltas, i):
-        column, count = deltas.cells[cell, COLUMN], deltas.cells[cell, COUNT]
-        while old < size and room[2 * old] < column:
-            end = append_cell(merged, end, room[2 * old], room[2 * old + 1])
-            old += 1
-        if old < size and room[2 * old] == column:
-            count += room[2 * old + 1]
-            old += 1
-        end = append_cell(merged, end, column, count)
-    for rest in range(old, size):
-        end = append_cell(merged, end, room[2 * rest], room[2 * rest + 1])
+    end, old, cell, last = 0, uint64(0), uint64(deltas.starts[i]), uint64(deltas.starts[i + 1])
+    while (old < uint64(2 * size)) & (cell < last):  # which comes next cannot be predicted
+        held, given = room[old], deltas.cells[cell, COLUMN]
+        from_row, from_delta = held <= given, given <= held
+        count = from_row * room[old + uint64(1)] + from_delta * deltas.cells[cell, COUNT]
+        end = append_cell(merged, end, min(held, given), count)
+        old, cell = old + uint64(2 * from_row), cell + uint64(from_delta)
+    for rest in range(old, uint64(2 * size), uint64(2)):
+        keep_rolled()
+        end = append_cell(merged, end, room[rest], room[rest + uint64(1)])
+    for rest in range(cell, last):
+        keep_rolled()
+        end = append_cell(merged, end, deltas.cells[rest, COLUMN], deltas.cells[rest, COUNT])
     return end
 
 
 @kernel
 def _add(pool: _Pool, rows: np.ndarray, deltas: SparseRows, merged: np.ndarray) -> bool:
     for i, row in enumerate(rows):
+        if deltas.starts[i] == deltas.starts[i + 1]:
+            continue
         room, size = _room_of(pool, row), pool.sizes[row]
         if len(room) == pool.width:
             for cell in cells_of(deltas, i):
@@ -140,6 +146,7 @@ def _add(pool: _Pool, rows: np.ndarray, deltas: SparseRows, merged: np.ndarray) 
             if 2 * size > len(room):
                 return False
             for cell in range(size):
+                keep_rolled()
                 room[2 * cell], room[2 * cell + 1] = merged[cell, COLUMN], merged[cell, COUNT]
         pool.sizes[row] = size
     return True

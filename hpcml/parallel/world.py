@@ -5,12 +5,13 @@ blocks: it polls in `wait` and `compute`, and serves the other ranks in between.
 """
 
 import os
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 PIECE_BYTES = 2**30  # many MPI libraries refuse a count of 2^31
 _EAGER_POLLS = 100  # before a waiting rank starts to sleep
-_BUSY_PAUSE, _IDLE_PAUSE = 1e-4, 1e-3  # seconds between polls, with and without transfers
+_BUSY_PAUSE, _IDLE_PAUSE = 5e-4, 2e-3  # seconds between polls beside a kernel, by whether data moves
 
 
 class Service(Protocol):
@@ -76,20 +77,22 @@ class World:
                 if polls < _EAGER_POLLS:
                     os.sched_yield()
                 else:  # spinning would starve the ranks that share this core
-                    time.sleep(min(_BUSY_PAUSE * polls / _EAGER_POLLS, _IDLE_PAUSE))
+                    time.sleep(min(1e-6 * (polls - _EAGER_POLLS), _IDLE_PAUSE))
 
     def compute(self, tasks: Sequence[Callable[[], T]], threads: int = 1) -> list[T]:
         """Run tasks that release the GIL on worker threads, serving the other ranks. Local."""
         if self.size == 1 and threads == 1:
             return [task() for task in tasks]
-        with futures.ThreadPoolExecutor(threads) as workers:
-            return self.results([workers.submit(task) for task in tasks])
+        return self.results([_workers(threads).submit(task) for task in tasks])
 
     def results(self, jobs: Sequence[futures.Future[T]]) -> list[T]:
         """Serve the other ranks until other threads have done `jobs`. Local."""
-        pause = 0.0
-        while futures.wait(jobs, pause if self.size > 1 else None).not_done:
-            pause = _BUSY_PAUSE if self._progress() else _IDLE_PAUSE
+        for job in jobs if self.size > 1 else ():
+            done = threading.Lock()
+            done.acquire()
+            job.add_done_callback(lambda _, done=done: done.release())  # type: ignore[misc]
+            while not done.acquire(timeout=_BUSY_PAUSE if self._progress() else _IDLE_PAUSE):
+                pass
         return [job.result() for job in jobs]
 
     def barrier(self) -> None:
@@ -158,6 +161,14 @@ class World:
 
     def _progress(self) -> bool:
         return any([service.progress() for service in self.services])  # noqa: C419 (serve all)
+
+
+@cache
+def _workers(threads: int) -> futures.ThreadPoolExecutor:
+    return futures.ThreadPoolExecutor(threads)
+
+
+os.register_at_fork(after_in_child=_workers.cache_clear)  # a child has none of the threads
 
 
 def pieces(array: np.ndarray) -> list[np.ndarray]:

@@ -67,12 +67,15 @@ def _sample(
             change_count(task, view, old, -1)
             totals, source = weigh(entries, start, old, view.q, sums)
             lane_sums, vectors = prefix_sums(totals), vectors_in(entries, start)
-            in_document = lane(lane_sums, LANES - 1)
+            staying = float32(int64(count_at(entries, source)) - 1) * view.q[old]
+            in_others = lane(lane_sums, LANES - 1)
             new, held = old, _importance(task, view, proposal, old, old, count_at(entries, source))
             for _ in range(steps):
                 key = bits(key, 3)
-                point = uniform32(key) * (in_document + float32(mass_of(proposal, old)))
-                if point < in_document:
+                point = uniform32(key) * (staying + in_others + float32(mass_of(proposal, old))) - staying
+                if point < 0:
+                    place, topic = source, old
+                elif point < in_others:
                     index = search_lanes(sums, vectors, lane_sums, point)
                     place = start + index if index < vectors * uint64(LANES) else source
                     topic = topic_at(entries, place)
@@ -83,7 +86,8 @@ def _sample(
                 offered = _importance(task, view, proposal, old, topic, count)
                 accepted = uniform32(bits(key, 2)) * held < offered
                 new, held = choose(accepted, topic, new), choose(accepted, offered, held)
-            topics[token] = new
             change_count(task, view, new, 1)
-            move_count(entries, start, source, find_or_append(entries, start, new))
+            if new != old:
+                topics[token] = new
+                move_count(entries, start, source, find_or_append(entries, start, new))
     finish(task, view)

@@ -11,12 +11,12 @@ document's list, a vector at a time. The second is kept summed in a tree, at O(l
 from typing import Any
 
 import numpy as np
-from numpy import float32, uint64
+from numpy import float32, float64, int64, uint64
 
 from hpcml.kernels.compile import inline, kernel
-from hpcml.kernels.random import bits, uniform, uniform32
+from hpcml.kernels.random import bits, uniform32
 from hpcml.kernels.vector import LANES, lane, prefix_sums
-from hpcml.lda.samplers.entries import one_count, topic_at
+from hpcml.lda.samplers.entries import count_at, one_count, topic_at
 from hpcml.lda.samplers.lists import (
     DocumentLists,
     find_or_append,
@@ -25,7 +25,7 @@ from hpcml.lda.samplers.lists import (
     vectors_in,
     weigh,
 )
-from hpcml.lda.samplers.search import search_lanes, search_tree, tree_total
+from hpcml.lda.samplers.search import draw_from_tree, search_lanes, tree_total
 from hpcml.lda.samplers.word import (
     Task,
     WordView,
@@ -34,6 +34,7 @@ from hpcml.lda.samplers.word import (
     slots_of,
     topic_vector,
     turn_to,
+    word_factor,
 )
 
 
@@ -47,23 +48,23 @@ def sample_forward(task: Task, lists: DocumentLists, mh_steps: int) -> None:
 
 
 @inline
-def _draw(
-    task: Task, view: WordView, entries: np.ndarray, start: Any, totals: Any, sums: np.ndarray, key: Any
-) -> Any:
-    """The place in the weighed list of a topic drawn from p."""
-    lane_sums, vectors = prefix_sums(totals), vectors_in(entries, start)
-    in_document, in_prior = lane(lane_sums, LANES - 1), tree_total(view.tree)
-    while True:  # again only if rounding loses the point, about once in ten million draws
-        point = uniform32(key) * (in_document + float32(in_prior))
-        if point < in_document:
-            index = search_lanes(sums, vectors, lane_sums, point)
-            if index < vectors * uint64(LANES):
-                return start + index
-        else:  # with fresh bits: 24 would not tell a million topics apart
-            topic = search_tree(view.tree, view.q, task.alpha, uniform(bits(key, 1)) * in_prior)
-            if topic < uint64(len(task.totals)):
-                return find_or_append(entries, start, topic)
-        key = bits(key, 2)
+def _draw_from_prior(task: Task, view: WordView, key: Any) -> Any:
+    while True:  # again only if rounding loses the draw, about once in ten million
+        key = bits(key, 0)
+        topic = draw_from_tree(view.tree, view.q, task.alpha, key)
+        if topic < uint64(len(task.totals)):
+            return topic
+
+
+@inline
+def _place_at(task: Task, view: WordView, entries: np.ndarray, start: Any, lane_sums: Any, sums: np.ndarray, point: Any, key: Any) -> Any:
+    """The place in the weighed list that covers `point`. Beyond the list lies the second term."""
+    if point < lane(lane_sums, LANES - 1):
+        vectors = vectors_in(entries, start)
+        index = search_lanes(sums, vectors, lane_sums, point)
+        if index < vectors * uint64(LANES):
+            return start + index
+    return find_or_append(entries, start, _draw_from_prior(task, view, key))
 
 
 @kernel
@@ -72,10 +73,16 @@ def _sample(task: Task, lists: DocumentLists, view: WordView, sums: np.ndarray) 
     for word in range(len(task.row_of)):
         turn_to(task, view, word)
         for token in slots_of(task, word):
-            start, old = list_for(lists, token), uint64(topics[token])
-            change_count(task, view, old, -1)
+            start, old, key = list_for(lists, token), uint64(topics[token]), bits(task.key, token)
+            q = word_factor(task, view.counts, old, 1)
+            in_prior = float32(tree_total(view.tree) + float64(task.alpha[old]) * (float64(q) - view.q[old]))
             totals, source = weigh(entries, start, old, view.q, sums)
-            target = _draw(task, view, entries, start, totals, sums, bits(task.key, token))
+            lane_sums, staying = prefix_sums(totals), float32(int64(count_at(entries, source)) - 1) * q
+            point = uniform32(key) * (lane(lane_sums, LANES - 1) + in_prior + staying) - staying
+            if point < 0:
+                continue
+            change_count(task, view, old, -1)
+            target = _place_at(task, view, entries, start, lane_sums, sums, point, key)
             topics[token] = new = topic_at(entries, target)
             change_count(task, view, new, 1)
             move_count(entries, start, source, target)
@@ -90,7 +97,9 @@ def _forward(task: Task, lists: DocumentLists, view: WordView, sums: np.ndarray)
         for token in slots_of(task, word):
             start = list_for(lists, token)
             totals, _ = weigh(entries, start, no_topic, view.q, sums)
-            target = _draw(task, view, entries, start, totals, sums, bits(task.key, token))
+            lane_sums, key = prefix_sums(totals), bits(task.key, token)
+            point = uniform32(key) * (lane(lane_sums, LANES - 1) + float32(tree_total(view.tree)))
+            target = _place_at(task, view, entries, start, lane_sums, sums, point, key)
             task.tokens.topics[token] = new = topic_at(entries, target)
             change_count(task, view, new, 1)
             entries[target] += one_count(entries)

@@ -33,7 +33,7 @@ from hpcml.kernels.vector import (
 )
 from hpcml.lda.samplers.entries import count_at, one_count, topic_at, topic_mask
 
-_TOKENS_AHEAD, _LINES_AHEAD = 8, 6
+_TOKENS_AHEAD, _LINES_AHEAD = 8, 8
 _NO_PLACE = 0  # no entry is there, since it is the first list's head
 
 
@@ -117,13 +117,13 @@ def list_for(lists: DocumentLists, token: Any) -> Any:
 def _matched_place(matches: Any, start: Any) -> Any:
     """At most one lane of `matches` is not zero. It holds the end of the vector that matched."""
     which = first_nonzero(matches)
-    place = start + uint64(lane(matches, which % uint64(LANES))) + which - uint64(LANES)
+    place = start + uint64(lane(matches, which & uint64(LANES - 1))) + which - uint64(LANES)
     return choose(which < uint64(LANES), place, _NO_PLACE)
 
 
 @inline
 def weigh(entries: np.ndarray, start: Any, own: Any, weights: np.ndarray, sums: np.ndarray) -> Any:
-    """count x weights[topic] over a list, with one taken off the count of the topic `own`.
+    """count x weights[topic] over a list, but zero for the topic `own`.
 
     Leaves each lane's running sums in `sums`. Returns the lanes' totals, and the place of `own`.
     """
@@ -133,8 +133,8 @@ def weigh(entries: np.ndarray, start: Any, own: Any, weights: np.ndarray, sums: 
         keep_rolled()
         offset = vector * uint64(LANES)
         packed = load(entries, start + offset, LANES)
-        is_own = (packed & topic_mask(entries)) == own  # all ones, which is -1
-        counts = convert((packed >> half_bits(entries)) + is_own, float32)
+        is_own = (packed & topic_mask(entries)) == own
+        counts = convert((packed - (packed & is_own)) >> half_bits(entries), float32)
         totals += counts * look_up(entries, start + offset, weights)
         store(sums, offset, totals)
         end += LANES

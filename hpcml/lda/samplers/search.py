@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float64, uint64
+from numpy import float32, float64, uint64
 
 from hpcml.kernels.compile import inline
+from hpcml.kernels.random import bits, uniform32
 from hpcml.kernels.vector import (
     LANES,
     aligned_full,
@@ -30,7 +31,7 @@ def search_lanes(sums: np.ndarray, vectors: Any, lane_sums: Any, point: Any) -> 
     down the lanes takes one instruction a vector, and summing across them is done only once.
     The weight found is never zero. Where rounding loses the point, the index is past the end.
     """
-    which = first_above(lane_sums, point) % uint64(LANES)
+    which = first_above(lane_sums, point) & uint64(LANES - 1)
     rest, passed = point - lane(shifted_up(lane_sums), which), uint64(0)
     for vector in range(vectors):
         keep_rolled()
@@ -96,16 +97,25 @@ def rebuild_tree(tree: SumTree, left: np.ndarray, right: np.ndarray) -> None:
 
 
 @inline
-def search_tree(tree: SumTree, left: np.ndarray, right: np.ndarray, point: Any) -> Any:
-    """The index of the term that covers `point`. Where rounding loses it, one past all terms."""
+def _draw_lane(weights: Any, key: Any) -> Any:
+    sums = prefix_sums(weights)
+    return first_above(sums, uniform32(key) * lane(sums, FAN_OUT - 1))
+
+
+@inline
+def draw_from_tree(tree: SumTree, left: np.ndarray, right: np.ndarray, key: Any) -> Any:
+    """The index of a term, drawn by its size. Where rounding loses the draw, one past all terms.
+
+    Each level has fresh random bits, so float32 tells a million topics apart.
+    """
     block = uint64(0)
     for level in range(len(tree.levels) - 2, -1, -1):
         keep_rolled()
-        sums = prefix_sums(load(tree.sums, tree.levels[level] + block * uint64(FAN_OUT), FAN_OUT))
-        child = first_above(sums, point)
+        sums = load(tree.sums, tree.levels[level] + block * uint64(FAN_OUT), FAN_OUT)
+        child = _draw_lane(convert(sums, float32), bits(key, level + 1))
         if child == FAN_OUT:
             return uint64(len(left))
-        point -= lane(shifted_up(sums), child)
         block = block * uint64(FAN_OUT) + child
-    child = first_above(prefix_sums(_terms(left, right, block)), point)
-    return uint64(len(left)) if child == FAN_OUT else block * uint64(FAN_OUT) + child
+    start = block * uint64(FAN_OUT)
+    child = _draw_lane(load(left, start, FAN_OUT) * load(right, start, FAN_OUT), bits(key, 0))
+    return uint64(len(left)) if child == FAN_OUT else start + child

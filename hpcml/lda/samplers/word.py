@@ -58,9 +58,10 @@ def count_token(task: Task, counts: Tally, topic: Any, change: int) -> None:
 
 
 @inline
-def word_factor(task: Task, counts: Tally, topic: Any) -> Any:
-    """(n_wk + beta) / (n_k + V beta)"""
-    return (float32(counts.sums[topic]) + task.beta) / (float32(task.totals[topic]) + task.beta_sum)
+def word_factor(task: Task, counts: Tally, topic: Any, less: int = 0) -> Any:
+    """(n_wk + beta) / (n_k + V beta), with `less` tokens left out."""
+    in_word, in_all = float32(counts.sums[topic] - less), float32(task.totals[topic] - less)
+    return (in_word + task.beta) / (in_all + task.beta_sum)
 
 
 @inline
