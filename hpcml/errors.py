@@ -3,6 +3,8 @@
 import logging
 import os
 
+STOPPED_EARLY = 75  # the exit status of a job that the same command will go on with
+
 log = logging.getLogger("hpcml")
 
 

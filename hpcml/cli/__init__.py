@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from hpcml import __version__
-from hpcml.cli import corpus, demo, info, lda
+from hpcml.cli import corpus, data, demo, doctor, info, lda
 from hpcml.errors import InputError, describe, log
 from hpcml.parallel import launch
 
@@ -20,7 +20,7 @@ def hpcml() -> None:
     """Big machine learning on modest clusters. Every command also runs under mpirun or srun."""
 
 
-for command in (corpus.corpus, lda.lda, info.info, demo.demo):
+for command in (corpus.corpus, lda.lda, info.info, demo.demo, doctor.doctor, data.data):
     hpcml.add_command(command)
 
 

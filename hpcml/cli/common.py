@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from hpcml.parallel.world import World
 
 S = TypeVar("S", bound=Settings)
-STOPPED_EARLY = 75
 
 PATH = click.Path(path_type=Path, readable=False)
 inputs_argument = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH)
@@ -32,10 +31,14 @@ def options_of(*kinds: type[Settings], required: str = "") -> Callable[[Any], An
             for name, default, rule in reversed(rules):
                 shape: dict[str, Any] = {"is_flag": True}
                 if rule.kind is not bool:
-                    metavar = "SIZE" if rule.kind is Size else "|".join(rule.choices) or rule.metavar
+                    metavar = (
+                        "SIZE" if rule.kind is Size else "|".join(rule.choices) or rule.metavar
+                    )
                     shape = {"type": str if rule.kind is Size else rule.kind, "metavar": metavar}
                     shape |= {"required": True} if name == required else {"default": default}
-                command = click.option(flag(name), help=rule.help, show_default=True, **shape)(command)
+                command = click.option(flag(name), help=rule.help, show_default=True, **shape)(
+                    command
+                )
         return command
 
     return decorate

@@ -6,7 +6,14 @@ from typing import Any
 
 import click
 
-from hpcml.cli.common import PATH, checked, inputs_argument, job_world, options_of, refuse_to_overwrite
+from hpcml.cli.common import (
+    PATH,
+    checked,
+    inputs_argument,
+    job_world,
+    options_of,
+    refuse_to_overwrite,
+)
 from hpcml.data.settings import CorpusSettings
 from hpcml.errors import InputError
 

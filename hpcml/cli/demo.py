@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from hpcml.cli.common import STOPPED_EARLY, job_world
+from hpcml.cli.common import job_world
 from hpcml.cli.lda import print_topics
 from hpcml.data.settings import CorpusSettings
+from hpcml.errors import STOPPED_EARLY
 from hpcml.lda.settings import LdaSettings
 
 
@@ -19,7 +20,9 @@ def demo() -> int:
     from hpcml.lda.train import train
 
     world = job_world()
-    world.note(f"Reading docstrings on {world.size} rank(s). The first run also compiles the sampler.")
+    world.note(
+        f"Reading docstrings on {world.size} rank(s). The first run also compiles the sampler."
+    )
     files: list[Path] = world.on_root(source_files)[world.rank :: world.size]
     texts = list(dict.fromkeys(text for file in files for text in docstrings(file)))
     given = find_input(texts, CorpusSettings(min_length=3, max_share=0.1), world)

@@ -36,8 +36,14 @@ def info(run: Path, as_csv: bool) -> None:
     lines = {
         "learner": f"{manifest['learner']}, by hpcml {manifest['hpcml']}",
         "data": manifest["data"]["summary"],
-        "settings": " ".join(f"{flag(name)} {value}" for name, value in settings.items() if value is not None and name != "overwrite"),
-        "snapshot": f"step {snapshot.step}, from {snapshot.ranks} rank(s)" if snapshot else "none yet",
+        "settings": " ".join(
+            f"{flag(name)} {value}"
+            for name, value in settings.items()
+            if value is not None and name != "overwrite"
+        ),
+        "snapshot": f"step {snapshot.step}, from {snapshot.ranks} rank(s)"
+        if snapshot
+        else "none yet",
     }
     for name, text in (lines | _totals(steps)).items():
         print(f"{name:<16}{text}")

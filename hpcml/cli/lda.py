@@ -7,7 +7,6 @@ import click
 
 from hpcml.cli.common import (
     PATH,
-    STOPPED_EARLY,
     checked,
     inputs_argument,
     job_world,
@@ -17,8 +16,8 @@ from hpcml.cli.common import (
     run_argument,
 )
 from hpcml.data.settings import CorpusSettings, ReadingSettings
-from hpcml.errors import InputError
-from hpcml.lda.settings import LdaSettings
+from hpcml.errors import STOPPED_EARLY, InputError
+from hpcml.lda.settings import EXPORT_FORMATS, LdaSettings
 
 if TYPE_CHECKING:
     from hpcml.lda.saved import NewDocuments
@@ -87,10 +86,12 @@ def _printable(word: str) -> str:
 @output_option
 @top_option
 @options_of(ReadingSettings)
-def infer(run: Path, inputs: tuple[Path, ...], output: Path | None, top: int | None, **options: Any) -> None:
+def infer(
+    run: Path, inputs: tuple[Path, ...], output: Path | None, top: int | None, **options: Any
+) -> None:
     """Write documents' topic shares as CSV."""
     reading = checked(ReadingSettings, options)
-    from hpcml.lda.export import inferred_shares, write_shares
+    from hpcml.lda.document_shares import inferred_shares, write_shares
     from hpcml.lda.saved import SavedModel
 
     world = job_world()
@@ -98,7 +99,9 @@ def infer(run: Path, inputs: tuple[Path, ...], output: Path | None, top: int | N
     model = SavedModel(run, world)
     with model.reading(list(inputs), reading, world, near=output) as documents:
         _note_coverage(documents, world)
-        write_shares(model, documents.corpus, inferred_shares(model, documents.chunks()), top, output, world)
+        write_shares(
+            model, documents.corpus, inferred_shares(model, documents.chunks()), top, output, world
+        )
 
 
 @lda.command()
@@ -122,7 +125,9 @@ def evaluate(run: Path, inputs: tuple[Path, ...], **options: Any) -> None:
         npmi = np.ma.masked_invalid(coherence(model, documents.chunks(), world))
     with world.together():
         if np.isnan(score):
-            raise InputError("No document has two words that the model knows, so none can be scored.")
+            raise InputError(
+                "No document has two words that the model knows, so none can be scored."
+            )
     if world.is_root:
         print(f"perplexity\t{score:.1f}\nnpmi\t{npmi.mean():.4f}")
 
@@ -136,13 +141,25 @@ def _note_coverage(documents: "NewDocuments", world: "World") -> None:
 
 @lda.command()
 @run_argument
-@click.option("--format", "name", required=True, type=click.Choice(["shares", "mallet-counts"]))
+@click.option("--format", "name", required=True, type=click.Choice(EXPORT_FORMATS))
 @output_option
 @top_option
 def export(run: Path, name: str, output: Path | None, top: int | None) -> None:
     """Write the model for another tool, or the training documents' shares as CSV."""
-    from hpcml.lda.export import EXPORTS
+    from hpcml.lda.export import export
     from hpcml.lda.saved import SavedModel
 
     world = job_world()
-    EXPORTS[name](SavedModel(run, world, with_topics=True), output, top, world)
+    export(SavedModel(run, world, with_topics=True), name, output, top, world)
+
+
+@lda.command()
+@run_argument
+@output_option
+def report(run: Path, output: Path | None) -> None:
+    """Write one self-contained HTML page about the run."""
+    from hpcml.lda.report import write_report
+    from hpcml.lda.saved import SavedModel
+
+    world = job_world()
+    write_report(SavedModel(run, world, with_topics=True), output, world)

@@ -6,7 +6,9 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from hpcml.data.corpus import MAX_DOCUMENT_TOKENS
 from hpcml.data.tokenizer import Tokenizer
+from hpcml.errors import InputError
 from hpcml.kernels import ragged
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.random import below, bits
@@ -60,15 +62,25 @@ def grouped(items: Iterable[T], sizes: Iterable[int]) -> Iterator[list[T]]:
         yield group
 
 
-def batch_of_bags(starts: np.ndarray, words: np.ndarray, counts: np.ndarray) -> Batch:
+def batches_of_bags(
+    starts: np.ndarray, words: np.ndarray, counts: np.ndarray, name: str
+) -> Iterator[Batch]:
     """Documents given as word counts, in the form of a CSR matrix.
 
     Each is put in an order that looks random, so that any part of it is a fair sample of it.
     """
-    token_starts = ragged.starts_of(counts)[starts]
-    tokens = np.repeat(words.astype(np.int32), counts)
-    _shuffle(token_starts, tokens)
-    return Batch(np.diff(token_starts), tokens)
+    own = np.minimum(counts[starts[0] : starts[-1]].astype(np.int64), MAX_DOCUMENT_TOKENS + 1)
+    token_starts = ragged.starts_of(own)[starts - starts[0]]
+    if np.diff(token_starts).max(initial=0) > MAX_DOCUMENT_TOKENS:
+        raise InputError(f"{name} has a document of more than 2^30 tokens. Divide it.")
+    for first, last in ragged.batches(token_starts, BATCH_SIZE):
+        cells, within = (
+            slice(starts[first], starts[last]),
+            token_starts[first : last + 1] - token_starts[first],
+        )
+        tokens = np.repeat(words[cells].astype(np.int32), counts[cells].astype(np.int64))
+        _shuffle(within, tokens)
+        yield Batch(np.diff(within), tokens)
 
 
 @kernel

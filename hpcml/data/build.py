@@ -51,7 +51,9 @@ class _Part:
         for index, has_ids in self._batches:
             lengths, tokens, *ids = (np.load(self._spool) for _ in range(4))
             if not has_ids:
-                prefix = f"{self._given.sources[index].name}:" if len(self._given.sources) > 1 else ""
+                prefix = (
+                    f"{self._given.sources[index].name}:" if len(self._given.sources) > 1 else ""
+                )
                 rows = range(before[index] + 1, before[index] + len(lengths) + 1)
                 ids = list(Strings.of(f"{prefix}{row}" for row in rows))
             before[index] += len(lengths)
@@ -89,7 +91,9 @@ def build_corpus(given: Input, path: Path, world: World, allow_empty: bool = Fal
             _check_limits(vocabulary, longest)
             if not (allow_empty or vocabulary.counts.any()):
                 mend = " Loosen those settings." if vocabulary.dropped else ""
-                raise InputError(f"The input has no words to learn from.{_dropped(vocabulary.dropped)}{mend}")
+                raise InputError(
+                    f"The input has no words to learn from.{_dropped(vocabulary.dropped)}{mend}"
+                )
         about = {"settings": given.settings.fixed(), "dropped": vocabulary.dropped}
         world.on_root(lambda: corpus.create_corpus(draft, *vocabulary[:2], about))
         word_ids = Numbering(vocabulary.words).find(local.words.spans())

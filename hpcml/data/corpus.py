@@ -46,7 +46,13 @@ class Chunk(NamedTuple):
         """Some of the documents, by their places in the chunk."""
         starts = self.starts[first : last + 1]
         words = self.words[starts[0] : starts[-1]]
-        return Chunk(self.first_document + first, self.first_token + starts[0], starts - starts[0], words)
+        return Chunk(
+            self.first_document + first, self.first_token + starts[0], starts - starts[0], words
+        )
+
+    def positions(self) -> np.ndarray:
+        """Of each token within its document."""
+        return np.arange(len(self.words)) - np.repeat(self.starts[:-1], np.diff(self.starts))
 
     def keeping(self, kept: np.ndarray) -> "Chunk":
         """With only the marked tokens. Every document stays."""
@@ -80,6 +86,9 @@ class Corpus:
     def ids(self, documents: range) -> Strings:
         return self._strings("ids", documents)
 
+    def tokens(self, begin: int, end: int) -> np.ndarray:
+        return self._arrays["documents/tokens"][begin:end]
+
     def tokens_in(self, documents: range) -> int:
         return int(self.starts[documents.stop] - self.starts[documents.start])
 
@@ -96,7 +105,9 @@ class Corpus:
             low, high = weight(documents.start), weight(documents.stop)
             goal = low + (high - low) * index / parts
             after = documents.start + bisect_left(documents, goal, key=weight)
-            nearer_before = after > documents.start and goal - weight(after - 1) < weight(after) - goal
+            nearer_before = (
+                after > documents.start and goal - weight(after - 1) < weight(after) - goal
+            )
             return after - nearer_before
 
         return range(boundary(index), boundary(index + 1))
@@ -108,7 +119,7 @@ class Corpus:
             if (np.diff(starts) < 0).any() or starts[0] < 0 or starts[-1] > self.n_tokens:
                 raise self._damaged("its documents overlap")
             for first, last in ragged.batches(starts, size):
-                words = self._arrays["documents/tokens"][starts[first] : starts[last]]
+                words = self.tokens(starts[first], starts[last])
                 if words.view(np.uint32).max(initial=0) >= max(self.n_words, 1):
                     raise self._damaged("a token is outside its vocabulary")
                 within = starts[first : last + 1] - starts[first]

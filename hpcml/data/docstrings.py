@@ -15,7 +15,10 @@ _MIN_WORDS = 25
 
 def source_files() -> list[Path]:
     specs = filter(None, map(find_spec, _PACKAGES))
-    roots = [Path(sysconfig.get_path("stdlib")), *(Path(spec.origin or "").parent for spec in specs)]
+    roots = [
+        Path(sysconfig.get_path("stdlib")),
+        *(Path(spec.origin or "").parent for spec in specs),
+    ]
     return [
         path
         for root in roots
@@ -34,6 +37,8 @@ def docstrings(path: Path) -> Iterator[str]:
     for node in (module, *module.body, *(member for each in classes for member in each.body)):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
             text = re.split(r">>>|\n(?:Examples|References)\n", ast.get_docstring(node) or "")[0]
-            prose = re.sub(r"^.*\n-{3,}$|^\S.* : .*$|`+[^`]*`+|:\w+:|\.\. \w+::", " ", text, flags=re.M)
+            prose = re.sub(
+                r"^.*\n-{3,}$|^\S.* : .*$|`+[^`]*`+|:\w+:|\.\. \w+::", " ", text, flags=re.M
+            )
             if len(words := prose.split()) >= _MIN_WORDS:
                 yield " ".join(words)

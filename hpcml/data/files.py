@@ -6,16 +6,20 @@ import gzip
 import io
 import json
 import lzma
+import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from hpcml.errors import InputError
 
+ErrorAt = Callable[[int, str], InputError]
+
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_BLOCK = 2**20
+BLOCK = 2**20
 
 
 def plain_name(path: Path) -> Path:
@@ -38,8 +42,26 @@ class TextFile:
         A file that cannot be entered in the middle falls whole to the range that starts at 0.
         """
         with self.open(begin, end) as file:
-            while text := file.read(_BLOCK):
+            while text := file.read(BLOCK):
                 yield self._checked(text + file.readline()).removesuffix("\n").split("\n")
+
+    def checked_lines(
+        self, begin: int = 0, end: int | None = None
+    ) -> Iterator[tuple[list[str], ErrorAt]]:
+        """Each batch of `lines`, with a way to make the error for a line, by its place in it."""
+        before = 0
+        for lines in self.lines(begin, end):
+            yield lines, partial(self._error_at, begin, before)
+            before += len(lines)
+
+    @contextmanager
+    def as_utf8(self) -> Iterator[Path]:
+        """A plain copy, so that libraries' readers take the same files as hpcml's own."""
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy:
+            for lines in self.lines():
+                copy.write("\n".join(lines) + "\n")
+            copy.flush()
+            yield Path(copy.name)
 
     @contextmanager
     def open(self, begin: int = 0, end: int | None = None) -> Iterator[IO[str]]:
@@ -56,7 +78,13 @@ class TextFile:
         except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise
-            raise InputError(f"{self.path} is damaged or cut short ({error}). Copy it again.") from None
+            raise InputError(
+                f"{self.path} is damaged or cut short ({error}). Copy it again."
+            ) from None
+
+    def _error_at(self, begin: int, before: int, index: int, problem: str) -> InputError:
+        line = (sum(map(len, self.lines(0, begin))) if begin else 0) + before + index + 1
+        return InputError(f"{self.path}, line {line:,}: {problem}.")
 
     def _open_bytes(self) -> IO[bytes]:
         return _OPENERS.get(self.path.suffix.lower(), open)(self.path, "rb")
@@ -103,6 +131,6 @@ class _Lines(io.RawIOBase):
 
     def _seek_line(self, position: int) -> int:
         self._file.seek(max(position - 1, 0))
-        while position and self._file.readline(_BLOCK)[-1:] not in (b"\n", b""):
+        while position and self._file.readline(BLOCK)[-1:] not in (b"\n", b""):
             pass
         return self._file.tell()

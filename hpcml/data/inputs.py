@@ -12,10 +12,11 @@ import h5py
 import numpy as np
 
 from hpcml.data.batch import Source
-from hpcml.data.files import TextFile
-from hpcml.data.memory import Counts, Documents
+from hpcml.data.readers import format_of, open_file
+from hpcml.data.readers.bags import Bags
+from hpcml.data.readers.memory import Counts, Documents
+from hpcml.data.readers.text import Folder
 from hpcml.data.settings import CorpusSettings
-from hpcml.data.text import Folder, Lines
 from hpcml.data.vocabulary import read_words
 from hpcml.errors import InputError, log
 from hpcml.kernels.strings import Strings
@@ -80,7 +81,9 @@ def _as_list_or_matrix(data: Any) -> Any:
     try:
         return list(data)
     except TypeError:
-        raise InputError(f"X must be paths, texts, token lists or counts, not {data!r:.60}.") from None
+        raise InputError(
+            f"X must be paths, texts, token lists or counts, not {data!r:.60}."
+        ) from None
 
 
 def _are_paths(data: Any) -> bool:
@@ -98,7 +101,9 @@ def _from_paths(paths: list[Path], settings: CorpusSettings) -> Input:
     for path in paths:
         path.stat()  # names a missing one
         if not (path.is_file() or path.is_dir()):
-            raise InputError(f"{path} is a pipe or a device, which ranks cannot share. Save it first.")
+            raise InputError(
+                f"{path} is a pipe or a device, which ranks cannot share. Save it first."
+            )
     corpora = [path for path in paths if path.is_file() and h5py.is_hdf5(path)]
     if corpora and len(paths) > 1:
         raise InputError(f"{corpora[0]} is a corpus file, which must be the only input.")
@@ -107,15 +112,32 @@ def _from_paths(paths: list[Path], settings: CorpusSettings) -> Input:
     sources: list[Source] = []
     files = [Path(name) for name in (settings.stopwords, settings.vocabulary) if name]
     for path in paths:
-        if path.is_dir():
-            files += (within := _files_within(path))
-            prefix = f"{path}/" if len(paths) > 1 else ""
-            sources.append(Folder(path, within, settings.encoding, prefix))
+        within = _files_within(path) if path.is_dir() else [path]
+        if path.is_dir() and settings.format == "auto":
+            _refuse_tables(path, within)
+            sources.append(
+                Folder(path, within, settings.encoding, f"{path}/" if len(paths) > 1 else "")
+            )
         else:
-            files.append(path)
-            sources.append(Lines(TextFile(path, settings.encoding)))
+            sources += [open_file(file, settings) for file in within]
+        files += within
+    bags = [source for source in sources if isinstance(source, Bags)]
+    if 0 < len(bags) < len(sources):
+        raise InputError(f"{bags[0].name} holds counts, and other inputs text. Give one kind.")
+    stamp = _stamp(files + [bag.vocabulary for bag in bags if bag.vocabulary], settings)
+    if bags:
+        return Input(replace(settings, pretokenized=True), sources=sources, stamp=stamp)
     words = read_words(settings) if settings.vocabulary else None
-    return Input(settings, sources=sources, words=words, stamp=_stamp(files, settings))
+    return Input(settings, sources=sources, words=words, stamp=stamp)
+
+
+def _refuse_tables(folder: Path, files: list[Path]) -> None:
+    for file in files:
+        if (name := format_of(file)) in ("csv", "tsv", "jsonl", "parquet"):
+            raise InputError(
+                f"{folder} would be read as a document a file, but {file} is a table. "
+                f"Give --format {name} if all its files are, or else move that one out."
+            )
 
 
 def _files_within(folder: Path) -> list[Path]:
@@ -136,7 +158,9 @@ def _files_within(folder: Path) -> list[Path]:
         log.info(f"Left out {hidden:,} hidden files and folders in {folder}.")
     for file in files:
         if not file.is_file():
-            raise InputError(f"{file} is a broken link, a pipe or a device. Move it out of {folder}.")
+            raise InputError(
+                f"{file} is a broken link, a pipe or a device. Move it out of {folder}."
+            )
     return sorted(files)
 
 

@@ -1,14 +1,15 @@
 """Writing files so that they appear whole or not at all."""
 
+import gzip
 import os
 import shutil
 import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from hpcml.errors import InputError
 from hpcml.parallel.world import World
@@ -80,11 +81,16 @@ def shared_folder(world: World, near: Path | None = None) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def write_in_rank_order(path: Path | None, world: World, write: Callable[[IO[bytes]], None]) -> None:
-    """Collective. All ranks write at once, and their parts are joined in `path` or on stdout."""
+def write_in_rank_order(
+    path: Path | None, world: World, write: Callable[[IO[bytes]], None], gzipped: bool = False
+) -> None:
+    """Collective. All ranks write at once, and their parts are joined in `path` or on stdout.
+
+    A name that ends in .gz is gzipped too.
+    """
     if path is None:
         with shared_folder(world) as folder:
-            write_in_rank_order(folder / "output", world, write)
+            write_in_rank_order(folder / "output", world, write, gzipped)
             if world.is_root:
                 with open(folder / "output", "rb") as file:
                     shutil.copyfileobj(file, sys.stdout.buffer)
@@ -92,7 +98,11 @@ def write_in_rank_order(path: Path | None, world: World, write: Callable[[IO[byt
     with replacing(path, world) as draft:
         with world.together():
             part = open(draft, "wb") if world.is_root else tempfile.TemporaryFile(dir=draft.parent)  # noqa: SIM115
-            write(part)
+            zipping = gzipped or path.suffix.lower() == ".gz"
+            with (
+                gzip.GzipFile("", "wb", 1, part, mtime=0) if zipping else nullcontext(part) as file
+            ):
+                write(cast(IO[bytes], file))
             part.flush()
 
         def append() -> None:

@@ -4,11 +4,38 @@ from dataclasses import dataclass
 
 from hpcml.settings import Settings, setting
 
+FORMATS = (
+    "auto",
+    "lines",
+    "csv",
+    "tsv",
+    "jsonl",
+    "parquet",
+    "uci",
+    "lda-c",
+    "matrix-market",
+    "lightlda",
+    "mallet",
+)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ReadingSettings(Settings):
     """Where in the files the documents are."""
 
+    format: str = setting("auto", str, "auto goes by the file's name.", choices=FORMATS)
+    text_column: str | None = setting(
+        None, str, "Of a table. [default: text, body, content or document]", metavar="NAME"
+    )
+    id_column: str | None = setting(
+        None, str, "Of a table. [default: id, or else the row's number]", metavar="NAME"
+    )
+    vocabulary: str | None = setting(
+        None,
+        str,
+        "A word a line. For text, keep just these, in this order. For counts, they name the ids.",
+        metavar="FILE",
+    )
     encoding: str | None = setting(
         None, str, "Of the input files. [default: UTF-8, -16 or -32]", metavar="NAME"
     )
@@ -36,14 +63,20 @@ class CorpusSettings(ReadingSettings):
         fixed=True,
     )
     min_length: int | None = setting(
-        None, int, "Drop words with fewer letters. [default: 2; 1 if pretokenized]", low=1, fixed=True
+        None,
+        int,
+        "Drop words with fewer letters. [default: 2; 1 if pretokenized]",
+        low=1,
+        fixed=True,
     )
     max_share: float = setting(
-        1.0, float, "Drop words found in a greater share of the documents.", low=0, high=1, fixed=True
+        1.0,
+        float,
+        "Drop words found in a greater share of the documents.",
+        low=0,
+        high=1,
+        fixed=True,
     )
     max_words: int | None = setting(
         None, int, "Keep only so many of the most frequent words.", low=1, fixed=True
-    )
-    vocabulary: str | None = setting(
-        None, str, "Keep exactly these words, one a line, in this order.", metavar="FILE", fixed=True
     )

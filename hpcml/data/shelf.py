@@ -76,7 +76,9 @@ class Shelf(Generic[Block]):
 
     def _residents(self, width: int) -> int:
         """How many blocks can stay, beside two rounds that pass through."""
-        return len(self._loaded) if len(self._loaded) <= self._capacity else self._capacity - 2 * width
+        return (
+            len(self._loaded) if len(self._loaded) <= self._capacity else self._capacity - 2 * width
+        )
 
     def _await(self, loads: list[Future[Block]]) -> list[Block]:
         writes, self._writes = self._writes, []

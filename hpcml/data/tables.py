@@ -44,13 +44,13 @@ def write_header(file: IO[bytes], names: Iterable[str]) -> None:
 
 
 def write_rows(file: IO[bytes], columns: Sequence[Any]) -> None:
-    """CSV rows. A text that a spreadsheet would take for a formula gets an apostrophe in front."""
-    arrays = [_inert(as_text(each)) if isinstance(each, Strings) else each for each in columns]
+    arrays = [inert(as_text(each)) if isinstance(each, Strings) else each for each in columns]
     table = pa.table(arrays, names=[""] * len(arrays))
     csv.write_csv(table, file, csv.WriteOptions(include_header=False))
 
 
-def _inert(texts: pa.Array) -> pa.Array:
+def inert(texts: pa.Array) -> pa.Array:
+    """A text that a spreadsheet would take for a formula gets an apostrophe in front."""
     is_formula = compute.match_substring_regex(texts, r"^(\s*[=+\-@]|[\t\r])")
     is_number = compute.match_substring_regex(texts, r"^[+-]?\d+(\.\d+)?$")
     return compute.if_else(compute.and_not(is_formula, is_number), joined(["'", texts], ""), texts)

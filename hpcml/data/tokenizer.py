@@ -33,6 +33,7 @@ class Tokenizer:
             return text.lower()
         # NFKC spells the trade mark sign as letters, and a soft hyphen only allows a line break.
         plain = text.replace("\u2122", " ").replace("\xad", "")
+        plain = plain.encode(errors="replace").decode()  # half an emoji, as JSON can hold
         return unicodedata.normalize("NFKC", plain).lower()
 
     def split(self, texts: Sequence[str]) -> tuple[np.ndarray, Spans]:

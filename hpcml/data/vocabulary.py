@@ -108,7 +108,9 @@ class Sieve:
             path = Path(__file__).with_name("english.txt") if name == "english" else Path(name)
             if not path.is_file():
                 raise InputError(f"--stopwords must be english, none or a file, not {name!r}.")
-            self._stop_words.add(self._tokenizer.split([TextFile(path, settings.encoding).read()])[1])
+            self._stop_words.add(
+                self._tokenizer.split([TextFile(path, settings.encoding).read()])[1]
+            )
 
     def choose(self, owned: WordCounts, documents: int, world: World) -> Vocabulary:
         """Collective. Without a given vocabulary, the most frequent word comes first."""
@@ -126,7 +128,9 @@ class Sieve:
         order = np.lexsort((found.first_seen, -found.tokens))
         if len(order) > (limit := self._settings.max_words or len(order)):
             dropped["beyond --max-words"] = int(found.tokens[order[limit:]].sum())
-        return Vocabulary(found.words.take(order[:limit]), found.tokens[order[:limit]], dict(dropped))
+        return Vocabulary(
+            found.words.take(order[:limit]), found.tokens[order[:limit]], dict(dropped)
+        )
 
     def _reasons(self, owned: WordCounts, documents: int, tokens: int) -> dict[str, np.ndarray]:
         settings, spans = self._settings, owned.words.spans()
@@ -142,7 +146,8 @@ class Sieve:
             "numbers": (letters == 0) & (not settings.pretokenized),
             f"under --min-length {min_length}": characters < min_length,
             f"under --min-count {min_count}": owned.tokens < min_count,
-            f"over --max-share {settings.max_share}": owned.documents > settings.max_share * documents,
+            f"over --max-share {settings.max_share}": owned.documents
+            > settings.max_share * documents,
         }
 
 

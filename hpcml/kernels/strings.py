@@ -98,7 +98,9 @@ class Numbering:
 
     def _number(self, texts: Spans, add: bool) -> np.ndarray:
         numbers = np.empty(len(texts.starts), np.int32)
-        self.size = _number(self._slots, self._known, self.size, texts, texts.hashes(), add, numbers)
+        self.size = _number(
+            self._slots, self._known, self.size, texts, texts.hashes(), add, numbers
+        )
         return numbers
 
     def _reserve(self, texts: int, text_bytes: int) -> None:

@@ -34,7 +34,7 @@ class Clusters:
     def __init__(self, word_counts: np.ndarray, n_documents: int, n_topics: int, seed: int) -> None:
         tokens, self._n_topics, self._key = int(word_counts.sum()), n_topics, key_of(seed, 0)
         self._length = int(np.clip(tokens // (_PASSAGES_PER_TOPIC * n_topics), *_PASSAGE_TOKENS))
-        passages = max(min(n_documents, tokens), tokens / self._length)
+        passages = max(n_documents, tokens / self._length)
         self._rarity = np.log1p(passages / np.maximum(word_counts, 1), dtype=np.float32)
         # A keyword must be frequent enough to gather a topic's share of the passages.
         weights = np.where(word_counts >= passages / n_topics, self._rarity, self._rarity / 1000)
@@ -45,7 +45,9 @@ class Clusters:
     def topics(self, chunk: Chunk) -> np.ndarray:
         """Each token's passage's topic."""
         topics = np.empty(len(chunk.words), topic_dtype(self._n_topics))
-        _elect(chunk.starts, chunk.words, self._length, self._votes, np.zeros(self._n_topics), topics)
+        _elect(
+            chunk.starts, chunk.words, self._length, self._votes, np.zeros(self._n_topics), topics
+        )
         return topics
 
     def first_topics(self, chunk: Chunk) -> np.ndarray:
@@ -53,7 +55,9 @@ class Clusters:
         scatter(topics, self._n_topics, _STRAYS, self._key, chunk.first_token)
         return topics
 
-    def revise(self, owned: Iterable[tuple[np.ndarray, SparseRows]], totals: np.ndarray, world: World) -> None:
+    def revise(
+        self, owned: Iterable[tuple[np.ndarray, SparseRows]], totals: np.ndarray, world: World
+    ) -> None:
         """Collective. Given the words and rows that this rank owns, as `topics` has filled them."""
         self._votes.topics[:] = self._votes.weights[:] = 0
         inverse_totals = 1 / np.maximum(totals, 1)
@@ -64,7 +68,9 @@ class Clusters:
 
 
 @kernel
-def scatter(topics: np.ndarray, n_topics: int, one_in: int, key: np.uint64, first_token: int) -> None:
+def scatter(
+    topics: np.ndarray, n_topics: int, one_in: int, key: np.uint64, first_token: int
+) -> None:
     """Give some tokens a random topic."""
     for token in range(len(topics)):
         random_bits = bits(key, first_token + token)
@@ -74,13 +80,21 @@ def scatter(topics: np.ndarray, n_topics: int, one_in: int, key: np.uint64, firs
 
 @kernel
 def _elect(
-    starts: np.ndarray, words: np.ndarray, length: int, votes: Votes, sums: np.ndarray, out: np.ndarray
+    starts: np.ndarray,
+    words: np.ndarray,
+    length: int,
+    votes: Votes,
+    sums: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     for document in range(len(starts) - 1):
         start, size = starts[document], starts[document + 1] - starts[document]
         passages = (size + length - 1) // length
         for passage in range(passages):
-            first, last = start + size * passage // passages, start + size * (passage + 1) // passages
+            first, last = (
+                start + size * passage // passages,
+                start + size * (passage + 1) // passages,
+            )
             best, most = uint32(0), -1.0
             for word in words[first:last]:
                 topic = votes.topics[uint32(word)]
@@ -92,7 +106,9 @@ def _elect(
 
 
 @kernel
-def _find_favourites(words: np.ndarray, rows: SparseRows, inverse_totals: np.ndarray, votes: Votes) -> None:
+def _find_favourites(
+    words: np.ndarray, rows: SparseRows, inverse_totals: np.ndarray, votes: Votes
+) -> None:
     for row, word in enumerate(words):
         for cell in cells_of(rows, row):
             topic = rows.cells[cell, COLUMN]

@@ -18,7 +18,9 @@ BATCH_CELLS = 2**20
 class Counts:
     """Making one is collective."""
 
-    def __init__(self, exchange: Exchange, word_counts: np.ndarray, n_topics: int, lockstep: bool) -> None:
+    def __init__(
+        self, exchange: Exchange, word_counts: np.ndarray, n_topics: int, lockstep: bool
+    ) -> None:
         self._exchange, self._n_topics = exchange, n_topics
         self._shard = Shard(len(word_counts), exchange.world.rank, exchange.world.size)
         self.store = CountStore(word_counts[self._shard.keys()], n_topics)

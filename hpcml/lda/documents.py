@@ -65,7 +65,9 @@ class Documents:
     def lay_out(self, sampler: Sampler, longest: int, assign: Assign | None) -> Block:
         """Without `assign`, the tokens are not counted in their documents."""
         lengths = np.concatenate([np.zeros(0, np.int64), *self.lengths()])
-        counts = sampler.documents.empty(lengths, self._n_topics, entry_dtype(self._n_topics, longest))
+        counts = sampler.documents.empty(
+            lengths, self._n_topics, entry_dtype(self._n_topics, longest)
+        )
 
         def visit(chunk: Chunk, topics: np.ndarray | None, slots: np.ndarray) -> None:
             first = chunk.first_document - self.span.start
@@ -80,7 +82,10 @@ class Documents:
         cursor = Cursor(tokens, self.corpus.n_words)
 
         def topics_of(chunk: Chunk) -> np.ndarray:
-            topics, trained = np.zeros(len(chunk.words), topic_dtype(self._n_topics)), self._mask(chunk)
+            topics, trained = (
+                np.zeros(len(chunk.words), topic_dtype(self._n_topics)),
+                self._mask(chunk),
+            )
             topics[trained] = tokens.topics[cursor.slots(self._trained(chunk, trained))]
             return topics
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from hpcml.data.inputs import find_input
 from hpcml.data.output import shared_folder
 from hpcml.data.settings import CorpusSettings, ReadingSettings
-from hpcml.errors import InputError
+from hpcml.errors import STOPPED_EARLY, InputError
 from hpcml.kernels.rows import COLUMN, COUNT
 from hpcml.lda.coherence import coherence
 from hpcml.lda.inference import infer, perplexity
@@ -26,7 +26,9 @@ from hpcml.parallel.world import World
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LDA(LdaSettings, CorpusSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class LDA(
+    LdaSettings, CorpusSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+):
     """A topic model. Its settings are the options of `hpcml lda train`, with _ for -.
 
     X is one or more paths, a list of texts, a list of token lists, or a matrix of word counts.
@@ -54,7 +56,7 @@ class LDA(LdaSettings, CorpusSettings, ClassNamePrefixFeaturesOutMixin, Transfor
         if stop == "SIGINT":
             raise KeyboardInterrupt
         if stop in ("SIGTERM", "SIGUSR1"):
-            raise SystemExit(75)
+            raise SystemExit(STOPPED_EARLY)
         return self
 
     @classmethod
@@ -125,7 +127,10 @@ class LDA(LdaSettings, CorpusSettings, ClassNamePrefixFeaturesOutMixin, Transfor
     def _take(self, model: SavedModel) -> Self:
         self._model, self.alpha_, self.beta_ = model, model.alpha, model.beta
         self.n_features_in_, self._n_features_out = len(model.word_counts), model.n_topics
-        self.n_iter_, self.metrics_ = model.snapshot.step, model.snapshot.manifest["metrics"]["steps"]
+        self.n_iter_, self.metrics_ = (
+            model.snapshot.step,
+            model.snapshot.manifest["metrics"]["steps"],
+        )
         return self
 
     def _reading(self, X: Any) -> Any:

@@ -1,6 +1,6 @@
-"""Writing a model and documents' shares for people and for other tools."""
+"""Writing a model in other tools' formats. docs/formats.md describes them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
@@ -8,104 +8,186 @@ from typing import IO, Any
 import numpy as np
 
 from hpcml.data import tables
-from hpcml.data.corpus import Chunk, Corpus
+from hpcml.data.corpus import Corpus
 from hpcml.data.output import write_in_rank_order
+from hpcml.errors import InputError
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows
-from hpcml.kernels.tally import Tally
-from hpcml.lda.documents import is_held_out
-from hpcml.lda.inference import infer
+from hpcml.lda.document_shares import document_counts, in_batches, training_shares, write_shares
 from hpcml.lda.saved import SavedModel
-from hpcml.lda.shares import Shares
-from hpcml.lda.tokens import count_rows
-from hpcml.lda.warm_start import saved_topics
 from hpcml.parallel.world import World
 
-ALL_SHARES_UP_TO, DEFAULT_TOP = 1000, 20
-_BATCH_VALUES = 2**21
-
-Located = tuple[range, Shares]  # documents, and their shares
+MAX_DENSE_CELLS = 2**30
+_TOPIC_KEYS = 20
 
 
-def inferred_shares(model: SavedModel, chunks: Iterable[Chunk]) -> Iterator[Located]:
-    for chunk in chunks:
-        first = chunk.first_document
-        for shares in infer(model.model(), chunk):
-            yield range(first, first := first + len(shares.others)), shares
+def export(model: SavedModel, name: str, path: Path | None, top: int | None, world: World) -> None:
+    """Collective."""
+    with closing(Corpus(model.run.corpus_path)) as corpus:
+        exporter = _Exporter(model, corpus, world)
+        if name == "shares":
+            write_shares(
+                model, corpus, training_shares(model, corpus, exporter.span), top, path, world
+            )
+        elif name == "lightlda":
+            exporter.lightlda(path)
+        elif name == "pyldavis":
+            write_in_rank_order(path, world, exporter.pyldavis)
+        else:
+            lines = getattr(exporter, name.replace("-", "_"))()
+            exporter.write(path, lines, gzipped=name == "mallet-state")
 
 
-def document_counts(chunk: Chunk, topics: np.ndarray, n_topics: int) -> SparseRows:
-    counts = SparseRows.with_room(len(chunk.documents), len(topics) + 1)
-    count_rows(chunk.starts, topics, Tally.zeros(n_topics), counts)
-    return counts.trimmed()
-
-
-def training_shares(model: SavedModel, corpus: Corpus, span: range) -> Iterator[Located]:
-    """From the tokens' topics. Documents that were held out have none, so theirs are inferred."""
-    for chunk in corpus.chunks(span):
-        counts = document_counts(chunk, saved_topics(model.snapshot, chunk), model.n_topics)
-        shares = Shares.of_counts(counts, np.diff(chunk.starts), model.alpha)
-        held = is_held_out(chunk.documents, model.run.manifest["fixed"]["holdout"])
-        if held.any():
-            inferred = infer(model.model(), chunk.keeping(np.repeat(held, np.diff(chunk.starts))))
-            shares = Shares.join([shares, *inferred]).take(np.arange(len(held)) + len(held) * held)
-        yield chunk.documents, shares
-
-
-def in_batches(located: Iterable[Located], width: int) -> Iterator[Located]:
-    """Small enough to be written out with `width` values for each document."""
-    size = max(_BATCH_VALUES // width, 1)
-    for documents, shares in located:
-        for first in range(0, len(documents), size):
-            yield documents[first : first + size], shares.part(first, first + size)
-
-
-def write_shares(
-    model: SavedModel, corpus: Corpus, located: Iterable[Located], top: int | None, path: Path | None, world: World
-) -> None:
-    """Collective. CSV with all topics' shares, or with the `top` greatest."""
-    if top is None and model.n_topics > ALL_SHARES_UP_TO:
-        top = DEFAULT_TOP
-        world.note(f"Listing each document's top {top} topics. --top lists more.")
-    top = top and min(top, model.n_topics)
-    names = [f"topic_{topic}" for topic in range(0 if top else model.n_topics)]
-    names += [f"{name}_{place}" for place in range(1, (top or 0) + 1) for name in ("top", "share")]
-
-    def write(file: IO[bytes]) -> None:
-        if world.is_root:
-            tables.write_header(file, ["id", *names])
-        for documents, shares in in_batches(located, len(names)):
-            matrices = shares.top(model.alpha, top) if top else [shares.dense(model.alpha)]
-            by_place = zip(*(np.ascontiguousarray(matrix.T) for matrix in matrices), strict=True)
-            tables.write_rows(file, [corpus.ids(documents), *(each for pair in by_place for each in pair)])
-
-    write_in_rank_order(path, world, write)
-
-
-def pairs_text(rows: SparseRows, by_count: bool = False) -> Any:
+def _pairs(rows: SparseRows, by_count: bool = False) -> Any:
     """Each row as ` topic:count topic:count`, with a space in front of every pair."""
     cells = rows.cells
     if by_count:
         cells = cells[np.argsort((rows.row_of_cells() << 32) - cells[:, COUNT], kind="stable")]
-    pairs = tables.joined([" ", cells[:, COLUMN], ":", cells[:, COUNT]], "")
-    return tables.joined_rows(rows.starts, pairs, "")
+    return tables.joined_rows(
+        rows.starts, tables.joined([" ", cells[:, COLUMN], ":", cells[:, COUNT]], ""), ""
+    )
 
 
-def export_shares(model: SavedModel, path: Path | None, top: int | None, world: World) -> None:
-    with closing(Corpus(model.run.corpus_path)) as corpus:
-        span = corpus.part(world.rank, world.size, padding=1)
-        write_shares(model, corpus, training_shares(model, corpus, span), top, path, world)
+class _Exporter:
+    """Most methods give this rank's share of a file, as batches of lines."""
 
+    def __init__(self, model: SavedModel, corpus: Corpus, world: World) -> None:
+        self._model, self._corpus, self._world = model, corpus, world
+        self.span = corpus.part(world.rank, world.size, padding=1)
 
-def export_mallet_counts(model: SavedModel, path: Path | None, top: int | None, world: World) -> None:
-    def write(file: IO[bytes]) -> None:
-        for words, rows in model.batches(world.rank, world.size):
-            names = tables.without_spaces(model.vocabulary.take(words))
-            tables.write_lines(file, tables.joined([words, " ", names, pairs_text(rows, by_count=True)], ""))
+    def write(self, path: Path | None, batches: Iterator[Any], gzipped: bool = False) -> None:
+        def write_all(file: IO[bytes]) -> None:
+            for lines in batches:
+                tables.write_lines(file, lines)
 
-    write_in_rank_order(path, world, write)
+        write_in_rank_order(path, self._world, write_all, gzipped)
 
+    def mallet_counts(self) -> Iterator[Any]:
+        for words, rows in self._model.batches(self._world.rank, self._world.size):
+            names = tables.without_spaces(self._model.vocabulary.take(words))
+            yield tables.joined([words, " ", names, _pairs(rows, by_count=True)], "")
 
-EXPORTS: dict[str, Callable[[SavedModel, Path | None, int | None, World], None]] = {
-    "shares": export_shares,
-    "mallet-counts": export_mallet_counts,
-}
+    def mallet_state(self) -> Iterator[Any]:
+        model, names, types = (
+            self._model,
+            tables.without_spaces(self._model.vocabulary),
+            self._mallet_types(),
+        )
+        if self._world.is_root:
+            alpha = " ".join(map(repr, model.alpha.tolist()))
+            yield tables.as_text(
+                [
+                    "#doc source pos typeindex type topic",
+                    f"#alpha : {alpha} ",
+                    f"#beta : {model.beta!r}",
+                ]
+            )
+        for chunk, topics in model.trained(self._corpus, self.span):
+            documents = np.repeat(chunk.documents, np.diff(chunk.starts))
+            yield tables.joined(
+                [
+                    documents,
+                    "NA",
+                    chunk.positions(),
+                    types[chunk.words],
+                    names.take(chunk.words),
+                    topics,
+                ],
+                " ",
+            )
+
+    def _mallet_types(self) -> np.ndarray:
+        """MALLET numbers words as it first meets them, and refuses a state that does otherwise."""
+        types, known = np.full(self._corpus.n_words, -1), 0
+        for chunk, _ in self._model.trained(self._corpus, range(self.span.stop)):
+            words, firsts = np.unique(chunk.words[types[chunk.words] < 0], return_index=True)
+            types[words[np.argsort(firsts)]] = np.arange(known, known := known + len(words))
+        return types
+
+    def mallet_text(self) -> Iterator[Any]:
+        names = tables.without_spaces(self._model.vocabulary)
+        for chunk, _ in self._model.trained(self._corpus, self.span):
+            text = tables.joined_rows(chunk.starts, names.take(chunk.words), " ")
+            yield tables.joined([self._ids(chunk.documents), "NA", text], "\t")
+
+    def mallet_doc_topics(self) -> Iterator[Any]:
+        model = self._model
+        for documents, shares in in_batches(
+            training_shares(model, self._corpus, self.span), model.n_topics
+        ):
+            starts = model.n_topics * np.arange(len(documents) + 1)
+            values = tables.joined_rows(starts, shares.dense(model.alpha).reshape(-1), "\t")
+            yield tables.joined([np.array(documents), self._ids(documents), values], "\t")
+
+    def mallet_topic_keys(self) -> Iterator[Any]:
+        if self._world.is_root:
+            starts, words = self._model.top_strings(_TOPIC_KEYS)
+            keys = tables.joined_rows(starts, tables.without_spaces(words), " ")
+            yield tables.joined([np.arange(self._model.n_topics), self._model.alpha, keys], "\t")
+
+    def lightlda(self, folder: Path | None) -> None:
+        """Collective. As from one server and one block, with the dictionary beside them."""
+        with self._world.together():
+            if folder is None:
+                raise InputError("LightLDA's model is several files. Give a folder with -o.")
+        model, share = self._model, (self._world.rank, self._world.size)
+        totals = SparseRows.from_dense(model.totals[np.newaxis])
+        files = {
+            "server_0_table_0.model": (
+                tables.joined([words, _pairs(rows)], "") for words, rows in model.batches(*share)
+            ),
+            "server_0_table_1.model": iter(
+                [tables.joined(["0", _pairs(totals)], "")][self._world.rank :]
+            ),
+            "doc_topic.0": (
+                tables.joined(
+                    [
+                        np.array(chunk.documents),
+                        _pairs(document_counts(chunk, topics, model.n_topics)),
+                    ],
+                    " ",
+                )
+                for chunk, topics in model.trained(self._corpus, self.span)
+            ),
+            "word_id.dict": (
+                tables.joined(
+                    [
+                        words,
+                        tables.without_spaces(model.vocabulary.take(words)),
+                        model.word_counts[words],
+                    ],
+                    "\t",
+                )
+                for words, _ in model.batches(*share)
+            ),
+        }
+        for name, lines in files.items():
+            self.write(folder / name, lines)
+
+    def pyldavis(self, file: IO[bytes]) -> None:
+        """The arguments of pyLDAvis.prepare, as a .npz file. They are dense, so the root does it."""
+        model, corpus = self._model, self._corpus
+        if (cells := model.n_topics * (corpus.n_words + corpus.n_documents)) > MAX_DENSE_CELLS:
+            raise InputError(
+                f"pyLDAvis would need {cells:,} dense values, and the limit is 2^30. Use `hpcml lda report`."
+            )
+        if self._world.is_root:
+            counts, words = (
+                np.zeros((corpus.n_words, model.n_topics), np.int32),
+                np.arange(corpus.n_words),
+            )
+            model.rows(words).add_to(counts, words)
+            shares = [
+                each.dense(model.alpha)
+                for _, each in training_shares(model, corpus, range(corpus.n_documents))
+            ]
+            np.savez(
+                file,
+                topic_term_dists=((counts + model.beta) * model.model().factors().scale).T,
+                doc_topic_dists=np.concatenate(shares),
+                doc_lengths=np.diff(corpus.starts[:]),
+                vocab=np.array(model.vocabulary.tolist()),
+                term_frequency=model.word_counts,
+            )
+
+    def _ids(self, documents: range) -> Any:
+        return tables.inert(tables.without_spaces(self._corpus.ids(documents)))

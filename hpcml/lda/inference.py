@@ -34,12 +34,12 @@ class Model(NamedTuple):
     word_counts: np.ndarray  # at least each row's sum
     max_cells: int = 2**24  # to fetch at once
 
-    def factors(self) -> "_Factors":
+    def factors(self) -> "Factors":
         scale = 1 / (self.totals + self.beta * len(self.word_counts))
-        return _Factors(self.alpha, scale, self.beta, self.alpha.sum(), (self.alpha * scale).sum())
+        return Factors(self.alpha, scale, self.beta, self.alpha.sum(), (self.alpha * scale).sum())
 
 
-class _Factors(NamedTuple):
+class Factors(NamedTuple):
     alpha: np.ndarray
     scale: np.ndarray  # 1 / (n_k + V beta)
     beta: float
@@ -72,11 +72,16 @@ def _with_rows(model: Model, chunk: Chunk) -> Iterator[tuple[Chunk, SparseRows]]
         yield chunk._replace(words=renumbered.astype(np.int32)).keeping(seen), rows
 
 
-def _fold_in(factors: _Factors, chunk: Chunk, rows: SparseRows) -> Iterator[tuple[slice, Shares]]:
+def _fold_in(factors: Factors, chunk: Chunk, rows: SparseRows) -> Iterator[tuple[slice, Shares]]:
     """For batches of the chunk's documents."""
-    n_topics, bags = len(factors.alpha), SparseRows.with_room(len(chunk.documents), len(chunk.words) + 1)
+    n_topics, bags = (
+        len(factors.alpha),
+        SparseRows.with_room(len(chunk.documents), len(chunk.words) + 1),
+    )
     count_rows(chunk.starts, chunk.words, Tally.zeros(len(rows.starts)), bags)
-    cells = np.diff(ragged.starts_of(np.diff(rows.starts)[bags.trimmed().cells[:, COLUMN]])[bags.starts])
+    cells = np.diff(
+        ragged.starts_of(np.diff(rows.starts)[bags.trimmed().cells[:, COLUMN]])[bags.starts]
+    )
     most, room = cells.max(initial=0), ragged.starts_of(np.minimum(cells, n_topics))
     by_cell = np.empty(most, uint32), np.empty(most, float32), np.empty(most, float32)
     work = _Work(np.zeros(n_topics, uint32), *by_cell, *np.empty((2, min(most, n_topics)), float32))
@@ -101,10 +106,12 @@ def perplexity(model: Model, chunks: Iterable[Chunk], world: World) -> float:
     factors = model.factors()
 
     def score(part: Chunk, rows: SparseRows) -> tuple[float, int]:
-        is_odd = (np.arange(len(part.words)) - np.repeat(part.starts[:-1], np.diff(part.starts))) % 2 == 1
+        is_odd = part.positions() % 2 == 1
         odd, theta, total = part.keeping(is_odd), np.zeros(len(model.alpha)), 0.0
         for batch, shares in _fold_in(factors, part.keeping(~is_odd), rows):
-            total += _log_probability(factors, rows, odd.starts[batch.start :], odd.words, shares, theta)
+            total += _log_probability(
+                factors, rows, odd.starts[batch.start :], odd.words, shares, theta
+            )
         return total, len(odd.words)
 
     scores = [(0.0, 0)]
@@ -116,7 +123,9 @@ def perplexity(model: Model, chunks: Iterable[Chunk], world: World) -> float:
 
 
 @inline
-def _gather(factors: _Factors, rows: SparseRows, words: np.ndarray, work: _Work, topics: np.ndarray) -> int:
+def _gather(
+    factors: Factors, rows: SparseRows, words: np.ndarray, work: _Work, topics: np.ndarray
+) -> int:
     """Copy the words' cells, and list their topics. Returns how many those are."""
     end, size = uint64(0), 0
     for word in words:
@@ -149,11 +158,16 @@ def _update_word(work: _Work, cells: Any, repeats: int, smoothing: float) -> flo
 
 
 @kernel
-def _infer(factors: _Factors, rows: SparseRows, bags: SparseRows, work: _Work, out: Shares) -> None:
+def _infer(factors: Factors, rows: SparseRows, bags: SparseRows, work: _Work, out: Shares) -> None:
     alpha, scale = factors.alpha, factors.scale
     for document in range(len(bags.starts) - 1):
-        bag, start = bags.cells[bags.starts[document] : bags.starts[document + 1]], out.starts[document]
-        topics = out.topics[start : start + _gather(factors, rows, bag[:, COLUMN], work, out.topics[start:])]
+        bag, start = (
+            bags.cells[bags.starts[document] : bags.starts[document + 1]],
+            out.starts[document],
+        )
+        topics = out.topics[
+            start : start + _gather(factors, rows, bag[:, COLUMN], work, out.topics[start:])
+        ]
         rest, scaled_rest, scaled, growth = factors.alpha_sum, factors.scaled_alpha_sum, 0.0, 1.0
         for topic in topics:
             rest, scaled = rest - alpha[topic], scaled + alpha[topic] * scale[topic]
@@ -164,11 +178,15 @@ def _infer(factors: _Factors, rows: SparseRows, bags: SparseRows, work: _Work, o
             for i in range(len(bag)):
                 word = bag[i, COLUMN]
                 last = first + uint64(rows.starts[word + 1] - rows.starts[word])
-                pull += factors.beta * _update_word(work, range(first, last), bag[i, COUNT], smoothing)
+                pull += factors.beta * _update_word(
+                    work, range(first, last), bag[i, COUNT], smoothing
+                )
                 first = last
             scaled, growth = 0.0, 1 + pull * rest_scale * growth
             for i, topic in enumerate(topics):
-                work.weights[i] = alpha[topic] + work.sums[i] + pull * scale[topic] * work.weights[i]
+                work.weights[i] = (
+                    alpha[topic] + work.sums[i] + pull * scale[topic] * work.weights[i]
+                )
                 scaled, work.sums[i] = scaled + scale[topic] * work.weights[i], 0
         total = growth * rest
         for i in range(len(topics)):
@@ -180,24 +198,53 @@ def _infer(factors: _Factors, rows: SparseRows, bags: SparseRows, work: _Work, o
 
 @kernel
 def _log_probability(
-    factors: _Factors, rows: SparseRows, starts: np.ndarray, words: np.ndarray, shares: Shares, theta: np.ndarray
+    factors: Factors,
+    rows: SparseRows,
+    starts: np.ndarray,
+    words: np.ndarray,
+    shares: Shares,
+    theta: np.ndarray,
 ) -> float:
-    """`theta` is zero between documents, and else what a share has beyond its multiple of alpha."""
     total = 0.0
     for document in range(len(shares.others)):
-        listed, other = range(shares.starts[document], shares.starts[document + 1]), shares.others[document]
-        scaled = other * factors.scaled_alpha_sum
-        for i in listed:
-            topic = shares.topics[i]
-            theta[topic] = shares.values[i] - other * factors.alpha[topic]
-            scaled += theta[topic] * factors.scale[topic]
+        scaled, other = spread(factors, shares, document, theta), shares.others[document]
         for word in words[starts[document] : starts[document + 1]]:
             probability = factors.beta * scaled
             for cell in cells_of(rows, word):
-                topic = uint32(rows.cells[cell, COLUMN])
-                share = theta[topic] + other * factors.alpha[topic]
-                probability += rows.cells[cell, COUNT] * factors.scale[topic] * share
+                probability += cell_probability(factors, rows, cell, theta, other)
             total += math.log(probability)
-        for i in listed:
-            theta[shares.topics[i]] = 0
+        clear(shares, document, theta)
     return total
+
+
+@inline
+def spread(factors: Factors, shares: Shares, document: int, theta: np.ndarray) -> float:
+    """Fill `theta` with what each share has beyond its multiple of alpha.
+
+    Returns the sum of share x scale over all topics.
+    """
+    other = shares.others[document]
+    scaled = other * factors.scaled_alpha_sum
+    for i in range(shares.starts[document], shares.starts[document + 1]):
+        topic = shares.topics[i]
+        theta[topic] = shares.values[i] - other * factors.alpha[topic]
+        scaled += theta[topic] * factors.scale[topic]
+    return scaled
+
+
+@inline
+def clear(shares: Shares, document: int, theta: np.ndarray) -> None:
+    for i in range(shares.starts[document], shares.starts[document + 1]):
+        theta[shares.topics[i]] = 0
+
+
+@inline
+def cell_probability(
+    factors: Factors, rows: SparseRows, cell: Any, theta: np.ndarray, other: float
+) -> float:
+    topic = uint32(rows.cells[cell, COLUMN])
+    return (
+        rows.cells[cell, COUNT]
+        * factors.scale[topic]
+        * (theta[topic] + other * factors.alpha[topic])
+    )

@@ -22,7 +22,9 @@ _LIGHT_FROM = 20_000
 class Job:
     """Making one is collective. `sampler` is what `auto` chose before, if the run goes on."""
 
-    def __init__(self, corpus: Corpus, settings: LdaSettings, world: World, sampler: str | None = None) -> None:
+    def __init__(
+        self, corpus: Corpus, settings: LdaSettings, world: World, sampler: str | None = None
+    ) -> None:
         self.corpus, self.settings, self.word_counts = corpus, settings, corpus.word_counts()
         span = corpus.part(world.rank, world.size)
         self.documents = Documents(corpus, span, settings.holdout, settings.topics)
@@ -41,7 +43,9 @@ class Job:
         budget = int(settings.memory or resources.memory_per_rank(world))
         with world.together():
             _check_holdout(self.lengths, corpus, settings.holdout)
-            self.plan = make_plan(budget, load, self.word_counts, settings.topics, self.threads, world.size)
+            self.plan = make_plan(
+                budget, load, self.word_counts, settings.topics, self.threads, world.size
+            )
         blocks, padding = self.plan.blocks, per_document // per_token
         self.parts = [self.documents.part(index, blocks, padding) for index in range(blocks)]
 
@@ -50,7 +54,9 @@ def choose_sampler(settings: LdaSettings, lengths: Histogram) -> str:
     if settings.sampler != "auto":
         return settings.sampler
     tokens = lengths.counts * lengths.repeats
-    topics_in_document = np.minimum(lengths.counts, settings.topics) @ (tokens / max(tokens.sum(), 1))
+    topics_in_document = np.minimum(lengths.counts, settings.topics) @ (
+        tokens / max(tokens.sum(), 1)
+    )
     return "light" if topics_in_document >= _LIGHT_FROM else "gibbs"
 
 

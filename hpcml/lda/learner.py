@@ -40,7 +40,12 @@ class LdaLearner:
     step_name, item_name = "sweep", "tokens"
 
     def __init__(self, job: Job, shelf: Shelf[Block], exchange: Exchange) -> None:
-        self._job, self._settings, self._shelf, self._world = job, job.settings, shelf, exchange.world
+        self._job, self._settings, self._shelf, self._world = (
+            job,
+            job.settings,
+            shelf,
+            exchange.world,
+        )
         self.items_per_step = int(job.lengths.counts @ job.lengths.repeats)
         self.counts = Counts(exchange, job.word_counts, job.settings.topics, job.settings.lockstep)
         self.priors = Priors(job.settings, job.corpus.n_words, job.lengths, exchange)
@@ -50,7 +55,10 @@ class LdaLearner:
 
     def step(self, step: int) -> None:
         began, spent = time.perf_counter(), self._world.spent.copy()
-        learning, repeatable = self.priors.are_due(step), self._settings.is_repeatable(self._world.size)
+        learning, repeatable = (
+            self.priors.are_due(step),
+            self._settings.is_repeatable(self._world.size),
+        )
         for blocks in self._sweep(self._job.sampler, step):
             tidying = [partial(block.documents.tidy, self._settings.topics) for block in blocks]
             self._world.compute(tidying if repeatable else [], self._job.threads)
@@ -62,13 +70,18 @@ class LdaLearner:
             self.priors.learn(step, self.counts.totals)
         if not repeatable:
             self._pace.adapt(time.perf_counter() - began, self._world.spent - spent)
-            self._slices = self._cut_slices() if self._pace.slices != self._n_slices else self._slices
+            self._slices = (
+                self._cut_slices() if self._pace.slices != self._n_slices else self._slices
+            )
 
     def _sweep(self, sampler: Sampler, sweep: int) -> Iterator[list[Block]]:
         """Sample the blocks, a round at a time, and yield each round when it is done."""
         first = 0
         for blocks in self._shelf.rounds(self._pace.width, changing=True):
-            keys = [key_of(self._settings.seed, sweep, self._world.rank, first + i) for i in range(len(blocks))]
+            keys = [
+                key_of(self._settings.seed, sweep, self._world.rank, first + i)
+                for i in range(len(blocks))
+            ]
             self._sample_round(sampler, blocks, keys)
             first += len(blocks)
             yield blocks
@@ -80,9 +93,17 @@ class LdaLearner:
         their way out.
         """
         overlapping = self._world.size > 1 and not self._settings.lockstep
-        next_sweep = self._slices[0] if len(self._slices) > 1 and len(blocks) == len(self._job.parts) else None
+        next_sweep = (
+            self._slices[0]
+            if len(self._slices) > 1 and len(blocks) == len(self._job.parts)
+            else None
+        )
         for words, following in pairwise([*self._slices, next_sweep]):
-            fetch = self._ahead if self._ahead and self._ahead.words == words else self._fetch(words, blocks)
+            fetch = (
+                self._ahead
+                if self._ahead and self._ahead.words == words
+                else self._fetch(words, blocks)
+            )
             rows, totals = fetch.result()
             self._ahead = self._fetch(following, blocks) if overlapping and following else None
             tasks = [
@@ -111,12 +132,16 @@ class LdaLearner:
         needed = np.flatnonzero(is_needed) + words.start
         return _Fetch(words, needed, self.counts.fetch(needed))
 
-    def _task(self, tokens: Tokens, words: np.ndarray, rows: SparseRows, totals: np.ndarray, key: Any) -> Task:
+    def _task(
+        self, tokens: Tokens, words: np.ndarray, rows: SparseRows, totals: np.ndarray, key: Any
+    ) -> Task:
         n_topics, beta = len(totals), self.priors.beta
         return Task(
             tokens=tokens,
             rows=rows,
-            row_of=np.arange(len(words)) if len(words) == len(tokens.words) else np.searchsorted(words, tokens.words),
+            row_of=np.arange(len(words))
+            if len(words) == len(tokens.words)
+            else np.searchsorted(words, tokens.words),
             totals=totals.astype(np.float64),
             alpha=topic_vector(n_topics, self.priors.alpha),
             beta=np.float32(beta),
@@ -133,7 +158,9 @@ class LdaLearner:
         return slices[first:] + slices[:first]
 
     def _observe(self, blocks: list[Block]) -> None:
-        self._world.compute([partial(self.priors.observe_documents, b.documents.entries) for b in blocks])
+        self._world.compute(
+            [partial(self.priors.observe_documents, b.documents.entries) for b in blocks]
+        )
 
     def count(self, tokens: Tokens) -> None:
         """Add tokens to the model. Collective under `bsp`."""
@@ -144,7 +171,9 @@ class LdaLearner:
     def lay_out(self, assign: Assign) -> None:
         """Collective. Give the tokens their topics, and count them."""
         for index, part in enumerate(self._job.parts):
-            [block] = self._world.compute([partial(part.lay_out, self._job.sampler, self._job.longest, assign)])
+            [block] = self._world.compute(
+                [partial(part.lay_out, self._job.sampler, self._job.longest, assign)]
+            )
             self.count(block.tokens)
             self._shelf.put(index, block)
             del block
@@ -157,8 +186,12 @@ class LdaLearner:
         for _ in self._sweep(FORWARD, 0):
             pass
         if job.sampler.documents is not FORWARD.documents:
-            for index, (part, blocks) in enumerate(zip(job.parts, self._shelf.rounds(), strict=True)):
-                self._shelf.put(index, part.lay_out(job.sampler, job.longest, part.reader(blocks[0].tokens)))
+            for index, (part, blocks) in enumerate(
+                zip(job.parts, self._shelf.rounds(), strict=True)
+            ):
+                self._shelf.put(
+                    index, part.lay_out(job.sampler, job.longest, part.reader(blocks[0].tokens))
+                )
         for blocks in self._shelf.rounds(changing=True):
             blocks[0].documents.tidy(self._settings.topics)
 
@@ -195,7 +228,9 @@ class LdaLearner:
         return {
             "topics": Stream((n_tokens,), topic_dtype(self._settings.topics), topics()),
             "word_starts": Stream.of(starts),
-            "word_cells": Stream((starts[-1], 2), np.int32, (rows.cells for _, rows in self.counts.owned())),
+            "word_cells": Stream(
+                (starts[-1], 2), np.int32, (rows.cells for _, rows in self.counts.owned())
+            ),
             "totals": Stream.of(model.totals[once]),
             "alpha": Stream.of(model.alpha[once]),
             "beta": Stream.of(np.array([model.beta])[once]),
@@ -207,4 +242,11 @@ class LdaLearner:
         priors.alpha, priors.beta = self._world.on_root(lambda: (priors.alpha, priors.beta))
         totals, job = self.counts.totals.get(), self._job
         self._world.barrier()
-        return Model(self.counts.table.get, totals, priors.alpha, priors.beta, job.word_counts, job.plan.slice_cells)
+        return Model(
+            self.counts.table.get,
+            totals,
+            priors.alpha,
+            priors.beta,
+            job.word_counts,
+            job.plan.slice_cells,
+        )

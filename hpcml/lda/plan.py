@@ -56,12 +56,19 @@ def make_plan(
 
     def fit(free: int) -> Plan | None:
         for capacity, blocks in _layouts(free, load, cells, n_words, threads):
-            tokens = load.tokens * min(capacity, blocks) // blocks // (1 if capacity >= blocks else 2)
-            whole = _CELL_BYTES * cells + _ROW_BYTES * n_words + _DELTA_BYTES * min(2 * tokens, cells)
+            tokens = (
+                load.tokens * min(capacity, blocks) // blocks // (1 if capacity >= blocks else 2)
+            )
+            whole = (
+                _CELL_BYTES * cells + _ROW_BYTES * n_words + _DELTA_BYTES * min(2 * tokens, cells)
+            )
             held = min(capacity, blocks) * _block_bytes(load, blocks, n_words)
             room = free - held - longest_row
             # A slice may have twice its share of the cells: see `slices_of`.
-            if room > 0 and (slices := 1 if whole <= room else math.ceil(2 * whole / room)) <= _MAX_SLICES:
+            if (
+                room > 0
+                and (slices := 1 if whole <= room else math.ceil(2 * whole / room)) <= _MAX_SLICES
+            ):
                 if ranks > 1:
                     slices = max(slices, min(load.tokens // _SLICE_TOKENS, _OVERLAPPING_SLICES))
                 return Plan(blocks, capacity, slices, room // _CELL_BYTES)
@@ -84,7 +91,9 @@ def _block_bytes(load: Load, blocks: int, n_words: int) -> int:
     return load.bytes // blocks + load.document_bytes + _BLOCK_BYTES_PER_WORD * words
 
 
-def _layouts(free: int, load: Load, cells: int, n_words: int, threads: int) -> list[tuple[int, int]]:
+def _layouts(
+    free: int, load: Load, cells: int, n_words: int, threads: int
+) -> list[tuple[int, int]]:
     """Capacities and numbers of blocks to try: all in memory, and then passing through it."""
 
     def blocks_of(size: float) -> int:

@@ -24,9 +24,13 @@ _TOPIC_FLOOR = 0.1  # draws granted to each topic, so that an empty one can come
 class Priors:
     """Making one is collective."""
 
-    def __init__(self, settings: LdaSettings, n_words: int, lengths: Histogram, exchange: Exchange) -> None:
+    def __init__(
+        self, settings: LdaSettings, n_words: int, lengths: Histogram, exchange: Exchange
+    ) -> None:
         self._settings, self._n_words, self._lengths = settings, n_words, lengths
-        self.alpha = np.full(settings.topics, settings.alpha or min(FIRST_ALPHA_SUM / settings.topics, 0.5))
+        self.alpha = np.full(
+            settings.topics, settings.alpha or min(FIRST_ALPHA_SUM / settings.topics, 0.5)
+        )
         self.beta = settings.beta or FIRST_BETA
         self._draws = SharedSums(exchange, settings.topics + 1, settings.lockstep)
         self._own_draws = np.zeros(settings.topics + 1, np.int64)  # by topic, and then beta's

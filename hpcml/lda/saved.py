@@ -17,12 +17,14 @@ from hpcml.kernels.compile import kernel
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows, cells_of
 from hpcml.kernels.strings import MISSING, Numbering, Strings
 from hpcml.lda.counts import BATCH_CELLS
+from hpcml.lda.documents import is_held_out
 from hpcml.lda.inference import Model
 from hpcml.lda.shares import offer
 from hpcml.parallel.ownership import Shard, group_by_owner
 from hpcml.parallel.table import in_key_order
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Run
+from hpcml.runs.snapshots import Snapshot
 
 MAX_TOP_CELLS = 2**28  # topics x words in a list of top words
 
@@ -47,22 +49,42 @@ class SavedModel:
     def model(self) -> Model:
         return Model(self.rows, self.totals, self.alpha, self.beta, self.word_counts)
 
+    def is_held_out(self, chunk: Chunk) -> np.ndarray:
+        return is_held_out(chunk.documents, self.run.manifest["fixed"]["holdout"])
+
+    def trained(self, corpus: Corpus, span: range) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """The run's own documents, with those held out as empty ones, and their tokens' topics."""
+        for chunk in corpus.chunks(span):
+            kept = np.repeat(~self.is_held_out(chunk), np.diff(chunk.starts))
+            yield chunk.keeping(kept), saved_topics(self.snapshot, chunk)[kept]
+
     def rows(self, words: np.ndarray) -> SparseRows:
         groups = group_by_owner(words, len(self._parts)) or {0: words}
-        parts = [self._parts[rank].take(self._shards[rank].rows_of(words[at])) for rank, at in groups.items()]
+        parts = [
+            self._parts[rank].take(self._shards[rank].rows_of(words[at]))
+            for rank, at in groups.items()
+        ]
         return in_key_order(parts, list(groups.values()))
 
     def batches(self, part: int = 0, parts: int = 1) -> Iterator[tuple[np.ndarray, SparseRows]]:
         """Words in order with their rows: all, or one of `parts` consecutive shares."""
-        batches = list(ragged.batches(ragged.starts_of(np.minimum(self.word_counts, self.n_topics)), BATCH_CELLS))
-        for first, last in batches[len(batches) * part // parts : len(batches) * (part + 1) // parts]:
+        batches = list(
+            ragged.batches(
+                ragged.starts_of(np.minimum(self.word_counts, self.n_topics)), BATCH_CELLS
+            )
+        )
+        for first, last in batches[
+            len(batches) * part // parts : len(batches) * (part + 1) // parts
+        ]:
             yield (words := np.arange(first, last)), self.rows(words)
 
     def top_words(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         """[topics, n] word ids and their counts. A topic with fewer words has zero counts."""
         shape = self.n_topics, min(n, len(self.word_counts))
         if not 0 < shape[0] * shape[1] <= MAX_TOP_CELLS:
-            raise InputError(f"Ask for 1 to {MAX_TOP_CELLS // shape[0]:,} words a topic, not {n:,}.")
+            raise InputError(
+                f"Ask for 1 to {MAX_TOP_CELLS // shape[0]:,} words a topic, not {n:,}."
+            )
         top = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
         for words, rows in self.batches():
             _offer_rows(words, rows, *top)
@@ -74,14 +96,22 @@ class SavedModel:
         return ragged.starts_of((counts > 0).sum(axis=1)), self.vocabulary.take(words[counts > 0])
 
     @contextmanager
-    def reading(self, data: Any, options: ReadingSettings, world: World, near: Path | None = None) -> Iterator["NewDocuments"]:
+    def reading(
+        self, data: Any, options: ReadingSettings, world: World, near: Path | None = None
+    ) -> Iterator["NewDocuments"]:
         """Collective. Other documents, tokenised as the model's own were."""
         pretokenized = self.run.manifest["corpus_settings"]["pretokenized"]
-        settings = CorpusSettings.of({**vars(options), "pretokenized": pretokenized, "stopwords": "none"})
+        settings = CorpusSettings.of(
+            {**vars(options), "pretokenized": pretokenized, "stopwords": "none"}
+        )
         given = find_input(data, settings, world, columns=self.vocabulary)
         given.words = self.vocabulary
         with as_corpus(given, world, near) as corpus:
             yield NewDocuments(corpus, self.vocabulary, world)
+
+
+def saved_topics(snapshot: Snapshot, chunk: Chunk) -> np.ndarray:
+    return snapshot.read("topics", chunk.first_token, chunk.first_token + len(chunk.words))
 
 
 class NewDocuments:

@@ -14,9 +14,10 @@ from hpcml.lda import clusters
 from hpcml.lda.documents import Assign, Block
 from hpcml.lda.job import Job
 from hpcml.lda.learner import LdaLearner
+from hpcml.lda.saved import saved_topics
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.tokens import topic_dtype
-from hpcml.lda.warm_start import WarmStart, saved_topics
+from hpcml.lda.warm_start import warm_start
 from hpcml.parallel.exchange import Exchange
 from hpcml.parallel.world import World
 from hpcml.runs import loop
@@ -34,13 +35,17 @@ def train(given: Input, run: Path, settings: LdaSettings, world: World) -> str |
         if job.plan.blocks > job.plan.capacity:
             with world.together():
                 scratch.mkdir(parents=True, exist_ok=True)
-            world.note(f"Each rank keeps its {job.plan.blocks} blocks of documents under {scratch}.")
+            world.note(
+                f"Each rank keeps its {job.plan.blocks} blocks of documents under {scratch}."
+            )
         with closing(Shelf[Block](job.plan.blocks, job.plan.capacity, scratch, world)) as shelf:
-            start = partial(start_learner, job, shelf, training.resumed)
+            start = partial(start_learner, job, shelf, run, training.resumed)
             return loop.train(start, settings.sweeps, training, settings, world)
 
 
-def start_learner(job: Job, shelf: Shelf[Block], resumed: Snapshot | None, exchange: Exchange) -> LdaLearner:
+def start_learner(
+    job: Job, shelf: Shelf[Block], run: Path, resumed: Snapshot | None, exchange: Exchange
+) -> LdaLearner:
     settings, learner = job.settings, LdaLearner(job, shelf, exchange)
     if resumed:
         learner.priors.adopt(resumed.read("alpha"), float(resumed.read("beta")[0]))
@@ -52,9 +57,9 @@ def start_learner(job: Job, shelf: Shelf[Block], resumed: Snapshot | None, excha
     elif settings.init == "forward":
         learner.sample_forward()
     else:
-        warm = WarmStart(job, exchange.world)
-        learner.priors.adopt(warm.alpha, warm.beta)
-        learner.lay_out(warm.topics)
+        with warm_start(job, run, exchange.world) as (model, assign):
+            learner.priors.adopt(model.alpha, model.beta)
+            learner.lay_out(assign)
     exchange.settle()
     learner.share_priors()
     return learner
@@ -67,7 +72,8 @@ def _random_topics(settings: LdaSettings, chunk: Chunk) -> np.ndarray:
 
 
 def _clustered_topics(job: Job, learner: LdaLearner, exchange: Exchange) -> Assign:
-    start = clusters.Clusters(job.word_counts, job.corpus.n_documents, job.settings.topics, job.settings.seed)
+    documents = int(job.lengths.repeats[job.lengths.counts > 0].sum())
+    start = clusters.Clusters(job.word_counts, documents, job.settings.topics, job.settings.seed)
     for _ in range(clusters.ROUNDS):
         for part in job.parts:
             learner.count(*exchange.world.compute([partial(part.lay_out_tokens, start.topics)]))

@@ -5,9 +5,10 @@ answered, so a slow rank holds back those who write to it, and nothing piles up 
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,31 +39,14 @@ class _Request(NamedTuple):
 
 
 class Exchange:
-    """Open inside a `with` block, whose start and end are collective.
+    """A peer handles one rank's requests in the order made, and must answer them in that order."""
 
-    A peer handles one rank's requests in the order made, and must answer them in that order.
-    """
-
-    def __init__(self, world: World, peers: int) -> None:
-        self.world, self._peers = world, peers
+    def __init__(self, world: World, peers: int, transport: Transport) -> None:
+        self.world, self._peers, self._transport = world, peers, transport
         self._schedule = RandomWalk(world.rank, world.size)
         self._handlers: list[Handler] = []
         self._queued: dict[int, list[_Request]] = {}
         self._asked: dict[int, deque[Answer]] = {}
-
-    def __enter__(self) -> Self:
-        self._transport = Transport(self.world)
-        if self.world.size > 1:
-            self.world.services.append(self)
-        return self
-
-    def __exit__(self, failure: Any, *_: Any) -> None:
-        if failure is None:
-            self.settle()
-            self.world.wait(lambda: not self._transport.busy)
-            self._transport.close()
-        if self in self.world.services:
-            self.world.services.remove(self)
 
     def serve(self, handler: Handler) -> int:
         """Collective. Returns the subject under which ranks can ask `handler` on one another."""
@@ -110,3 +94,13 @@ class Exchange:
         for subject, arrays, answer in self._queued.pop(peer):
             self._transport.send(peer, subject, arrays)
             self._asked.setdefault(peer, deque()).append(answer)
+
+
+@contextmanager
+def open_exchange(world: World, peers: int) -> Iterator[Exchange]:
+    """Collective, at the start and at the end."""
+    transport = Transport(world)
+    with world.serving(exchange := Exchange(world, peers, transport)):
+        yield exchange
+        exchange.settle()
+    transport.close()

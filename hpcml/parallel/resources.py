@@ -33,7 +33,9 @@ def cores() -> frozenset[int]:
 def cores_per_rank(world: World) -> int:
     """Collective. The fewest cores that any rank has, when ranks on the same cores divide them."""
     mine = (world.hosts[world.rank], cores())
-    sharers = sum(host == mine[0] and bool(bound & mine[1]) for host, bound in world.allgather(mine))
+    sharers = sum(
+        host == mine[0] and bool(bound & mine[1]) for host, bound in world.allgather(mine)
+    )
     return min(world.allgather(max(len(mine[1]) // sharers, 1)))
 
 

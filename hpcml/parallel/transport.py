@@ -1,6 +1,6 @@
 """Nonblocking messages of numpy arrays: a small header, then each array as it lies in memory."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ class Transport:
         self._world, self._comm = world, world.comm.Dup()
         self._leaving: list[list[Any]] = []  # a request keeps its buffer alive
         self._arriving: dict[int, deque[tuple[Message, list[Any]]]] = {}
+        self._sent, self._accepted = Counter[int](), 0
 
     @property
     def busy(self) -> bool:
@@ -42,6 +43,7 @@ class Transport:
         requests = [self._comm.Isend(header, peer, _HEADER_TAG)]
         requests += [self._comm.Isend(part, peer, _BODY_TAG) for part in _body(arrays)]
         self._leaving.append(requests)
+        self._sent[peer] += 1
         self._world.spent["bytes_sent"] += header.nbytes + sum(array.nbytes for array in arrays)
 
     def receive(self) -> Iterator[Message]:
@@ -57,11 +59,20 @@ class Transport:
                 del self._arriving[source]
 
     def close(self) -> None:
+        """Collective, once no rank has more to send. What is still on its way is discarded."""
+        sent = self._world.alltoall([self._sent[peer] for peer in range(self._world.size)])
+
+        def is_drained() -> bool:
+            list(self.receive())
+            return self._accepted == sum(sent) and not self.busy
+
+        self._world.wait(is_drained)
         self._comm.Free()
 
     def _accept(self, probed: Any, source: int, n_fields: int) -> None:
         header = np.empty(n_fields, np.int64)
         probed.Recv(header)
+        self._accepted += 1
         arrays = [
             np.empty(length if width == _VECTOR else (length, width), chr(kind))
             for kind, length, width in header[1:].reshape(-1, 3).tolist()

@@ -4,6 +4,7 @@ One thread makes all MPI calls. MPI moves nothing unless it is called, so that t
 blocks: it polls in `wait` and `compute`, and serves the other ranks in between.
 """
 
+import itertools
 import os
 import threading
 import time
@@ -23,7 +24,10 @@ T = TypeVar("T")
 
 PIECE_BYTES = 2**30  # many MPI libraries refuse a count of 2^31
 _EAGER_POLLS = 100  # before a waiting rank starts to sleep
-_BUSY_PAUSE, _IDLE_PAUSE = 5e-4, 2e-3  # seconds between polls beside a kernel, by whether data moves
+_BUSY_PAUSE, _IDLE_PAUSE = (
+    5e-4,
+    2e-3,
+)  # seconds between polls beside a kernel, by whether data moves
 
 
 class Service(Protocol):
@@ -41,6 +45,7 @@ class World:
         self.size: int = self.comm.size
         self.services: list[Service] = []
         self.spent: Counter[str] = Counter()  # seconds of "wait" and "io", and "bytes_sent"
+        self.waiting_since: float | None = None
         if self.size > 1:
             launch.abort_on_uncaught_errors()
 
@@ -66,18 +71,30 @@ class World:
         self.spent["wait"], self.spent["io"] = before["wait"], before["io"]
         self.spent[phase] += time.perf_counter() - start  # type: ignore[assignment]
 
+    @contextmanager
+    def serving(self, service: Service) -> Iterator[None]:
+        """Poll `service` whenever this rank waits or computes. Local."""
+        self.services.append(service)
+        try:
+            yield
+        finally:
+            self.services.remove(service)
+
     def wait(self, ready: Callable[[], Any]) -> None:
         """Serve the other ranks until `ready()`. Local."""
         if ready():
             return
+        self.waiting_since = time.monotonic()
         with self.timed("wait"):
-            polls = 0
-            while (self._progress(), not ready())[1]:
-                polls += 1
+            for polls in itertools.count():
+                self._progress()
+                if ready():
+                    break
                 if polls < _EAGER_POLLS:
                     os.sched_yield()
                 else:  # spinning would starve the ranks that share this core
                     time.sleep(min(1e-6 * (polls - _EAGER_POLLS), _IDLE_PAUSE))
+        self.waiting_since = None
 
     def compute(self, tasks: Sequence[Callable[[], T]], threads: int = 1) -> list[T]:
         """Run tasks that release the GIL on worker threads, serving the other ranks. Local."""

@@ -80,7 +80,9 @@ def train_in(
         }
         with world.together():
             if old:
-                _refuse_changes(path, old["fixed"] | {"": old["learner"]}, settings.fixed() | {"": learner})
+                _refuse_changes(
+                    path, old["fixed"] | {"": old["learner"]}, settings.fixed() | {"": learner}
+                )
         corpus = stack.enter_context(closing(_open_corpus(path, given, old, world)))
         manifest["data"] = {"fingerprint": corpus.fingerprint, "summary": summary(corpus)}
         manifest["corpus_settings"] = corpus.about["settings"]
@@ -123,7 +125,9 @@ def _lock(file: Any, path: Path) -> None:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise InputError(f"Another job is training {path}. Wait for it, or give another -o.") from None
+        raise InputError(
+            f"Another job is training {path}. Wait for it, or give another -o."
+        ) from None
     except OSError as error:
         if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
             raise

@@ -6,7 +6,8 @@ from contextlib import closing
 from typing import ClassVar, Protocol
 
 from hpcml.parallel.clock import Clock
-from hpcml.parallel.exchange import Exchange
+from hpcml.parallel.exchange import Exchange, open_exchange
+from hpcml.parallel.watchdog import watching_for_stalls
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Training
 from hpcml.runs.metrics import Metrics
@@ -48,8 +49,14 @@ def train(
     if first:
         world.note(f"Going on with {training.path} from step {first}.")
     if not settings.is_repeatable(world.size):
-        world.note(f"Under {settings.sync}, --seed does not repeat a run. Under --sync bsp it does.")
-    with noting_signals() as signals, Exchange(world, settings.peers) as exchange:
+        world.note(
+            f"Under {settings.sync}, --seed does not repeat a run. Under --sync bsp it does."
+        )
+    with (
+        noting_signals() as signals,
+        watching_for_stalls(world, settings.stall_seconds),
+        open_exchange(world, settings.peers) as exchange,
+    ):
         loop = _Loop(training, settings, signals, world)
         clock = Clock(exchange, settings.staleness_bound, first)
         with loop.metrics.charged_to(first):
@@ -68,10 +75,17 @@ class _Loop:
     def __init__(
         self, training: Training, settings: RunSettings, signals: list[str], world: World
     ) -> None:
-        self._run, self._settings, self._signals, self._world = training.path, settings, signals, world
+        self._run, self._settings, self._signals, self._world = (
+            training.path,
+            settings,
+            signals,
+            world,
+        )
         self._saved = training.resumed.step if training.resumed else None
         self._began = self._saved_at = time.monotonic()
-        self.metrics = Metrics(world, training.resumed.manifest["metrics"] if training.resumed else {})
+        self.metrics = Metrics(
+            world, training.resumed.manifest["metrics"] if training.resumed else {}
+        )
 
     def run(self, learner: Learner, clock: Clock, steps: int) -> str | None:
         every, quality = self._settings.eval_every, {}
@@ -101,7 +115,9 @@ class _Loop:
         """This rank's reason to stop, if any, and whether it finds a snapshot due."""
         now, limit = time.monotonic(), self._settings.max_seconds
         late = "--max-seconds" if limit is not None and now - self._began >= limit else None
-        return next(iter(self._signals), late), now - self._saved_at >= self._settings.snapshot_every
+        return next(
+            iter(self._signals), late
+        ), now - self._saved_at >= self._settings.snapshot_every
 
     def _save(self, learner: Learner, step: int) -> None:
         with self.metrics.charged_to(step), self._world.timed("io"):

@@ -34,7 +34,9 @@ def read_manifest(path: Path) -> dict[str, Any]:
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise Damaged(path, "it cannot be read as an hpcml manifest") from error
     if is_newer:
-        raise InputError(f"{path} has format version {fields['version']}. Upgrade hpcml to read it.")
+        raise InputError(
+            f"{path} has format version {fields['version']}. Upgrade hpcml to read it."
+        )
     if checksum != _checksum(fields):
         raise Damaged(path, "its checksum is wrong")
     return fields

@@ -19,7 +19,9 @@ def _reaches_a_terminal() -> bool:
         return True
     try:
         parents = psutil.Process().parents()
-        launcher = next(each for each in parents if each.name().startswith(("mpiexec", "mpirun", "prterun")))
+        launcher = next(
+            each for each in parents if each.name().startswith(("mpiexec", "mpirun", "prterun"))
+        )
         return os.readlink(f"/proc/{launcher.pid}/fd/2").startswith(("/dev/pts", "/dev/tty"))
     except (StopIteration, OSError, psutil.Error):
         return False
@@ -47,7 +49,9 @@ class Progress:
             self._bar.set_postfix_str(", ".join(figures), refresh=False)
             self._bar.update()
         elif now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._total:
-            left = tqdm.format_interval((now - self._start) / (step - self._first) * (self._total - step))
+            left = tqdm.format_interval(
+                (now - self._start) / (step - self._first) * (self._total - step)
+            )
             log.info(", ".join([f"{self._unit} {step}/{self._total}", f"{left} left", *figures]))
             self._last_line = now
 

@@ -23,11 +23,14 @@ class RunSettings(Settings):
     scratch: str | None = setting(
         None, str, "For blocks that do not fit in memory. [default: the run]", metavar="DIR"
     )
-    eval_every: int = setting(50, int, "Steps between evaluations; 0 for none.", low=0)
+    eval_every: int = setting(20, int, "Steps between evaluations; 0 for none.", low=0)
     max_seconds: float | None = setting(
         None, float, "Stop at a snapshot after so long, with exit status 75.", low=0
     )
     snapshot_every: float = setting(600.0, float, "Seconds between snapshots.", low=0)
+    stall_seconds: float = setting(
+        900.0, float, "End the job, with exit status 75, if a rank does nothing for so long.", low=1
+    )
     overwrite: bool = setting(False, bool, "Start anew if the run exists.")
 
     @property

@@ -112,7 +112,9 @@ def latest_snapshot(run: Path, world: World, skipped: Iterable[str] = ()) -> Sna
             if problems:
                 world.note(f"{'; '.join(problems)}. Going back to {folder}.")
             return snapshot
-        if world.on_root(lambda: snapshot_folders(run)) == folders:  # or else a job that is training replaced them
+        if (
+            world.on_root(lambda: snapshot_folders(run)) == folders
+        ):  # or else a job that is training replaced them
             break
         problems.clear()
     if problems:

@@ -38,11 +38,20 @@ from hpcml.lda.samplers.word import (
 def sample(task: Task, lists: DocumentLists, mh_steps: int) -> None:
     n_topics = len(task.totals)
     proposal = WordProposal.for_task(task, task.alpha[:n_topics])
-    _sample(task, lists, WordView.for_task(task, False), proposal, topic_vector(n_topics + LANES), mh_steps)
+    _sample(
+        task,
+        lists,
+        WordView.for_task(task, False),
+        proposal,
+        topic_vector(n_topics + LANES),
+        mh_steps,
+    )
 
 
 @inline
-def _importance(task: Task, view: WordView, proposal: WordProposal, own: Any, topic: Any, count: Any) -> Any:
+def _importance(
+    task: Task, view: WordView, proposal: WordProposal, own: Any, topic: Any, count: Any
+) -> Any:
     """p(topic) over its weight in the proposal, where the document has it `count` times."""
     in_document = float32(int64(count) - (topic == own)) * view.q[topic]
     fresh, stale = task.alpha[topic] * view.q[topic], weight_of(task, proposal, own, topic)
@@ -72,7 +81,10 @@ def _sample(
             new, held = old, _importance(task, view, proposal, old, old, count_at(entries, source))
             for _ in range(steps):
                 key = bits(key, 3)
-                point = uniform32(key) * (staying + in_others + float32(mass_of(proposal, old))) - staying
+                point = (
+                    uniform32(key) * (staying + in_others + float32(mass_of(proposal, old)))
+                    - staying
+                )
                 if point < 0:
                     place, topic = source, old
                 elif point < in_others:

@@ -57,7 +57,16 @@ def _draw_from_prior(task: Task, view: WordView, key: Any) -> Any:
 
 
 @inline
-def _place_at(task: Task, view: WordView, entries: np.ndarray, start: Any, lane_sums: Any, sums: np.ndarray, point: Any, key: Any) -> Any:
+def _place_at(
+    task: Task,
+    view: WordView,
+    entries: np.ndarray,
+    start: Any,
+    lane_sums: Any,
+    sums: np.ndarray,
+    point: Any,
+    key: Any,
+) -> Any:
     """The place in the weighed list that covers `point`. Beyond the list lies the second term."""
     if point < lane(lane_sums, LANES - 1):
         vectors = vectors_in(entries, start)
@@ -75,9 +84,14 @@ def _sample(task: Task, lists: DocumentLists, view: WordView, sums: np.ndarray) 
         for token in slots_of(task, word):
             start, old, key = list_for(lists, token), uint64(topics[token]), bits(task.key, token)
             q = word_factor(task, view.counts, old, 1)
-            in_prior = float32(tree_total(view.tree) + float64(task.alpha[old]) * (float64(q) - view.q[old]))
+            in_prior = float32(
+                tree_total(view.tree) + float64(task.alpha[old]) * (float64(q) - view.q[old])
+            )
             totals, source = weigh(entries, start, old, view.q, sums)
-            lane_sums, staying = prefix_sums(totals), float32(int64(count_at(entries, source)) - 1) * q
+            lane_sums, staying = (
+                prefix_sums(totals),
+                float32(int64(count_at(entries, source)) - 1) * q,
+            )
             point = uniform32(key) * (lane(lane_sums, LANES - 1) + in_prior + staying) - staying
             if point < 0:
                 continue

@@ -26,7 +26,9 @@ class DocumentHashes(NamedTuple):
         starts, token_starts = starts_of(2 * np.minimum(lengths, n_topics) + 2), starts_of(lengths)
         topics = np.empty(token_starts[-1], topic_dtype(n_topics))
         by_token = np.empty(len(topics), np.uint32), np.empty(len(topics), np.uint32)
-        return cls(aligned_full(starts[-1], n_topics, dtype), starts, topics, token_starts, *by_token)
+        return cls(
+            aligned_full(starts[-1], n_topics, dtype), starts, topics, token_starts, *by_token
+        )
 
     @staticmethod
     def bytes_per(entry_bytes: int, topic_bytes: int) -> tuple[int, int]:

@@ -7,7 +7,6 @@ counting the token itself, as the published code does, would bias the chain.
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy import float32, int64, uint64
 
 from hpcml.kernels import alias
@@ -79,7 +78,10 @@ def _sample(
     alpha_table: AliasTable,
     steps: int,
 ) -> None:
-    topics, prior = task.tokens.topics, _Prior(alpha_table, alias.build(alpha_table, len(task.totals)))
+    topics, prior = (
+        task.tokens.topics,
+        _Prior(alpha_table, alias.build(alpha_table, len(task.totals))),
+    )
     # With an odd number of steps, sweeps differ in which proposal comes first.
     first_step = int64(task.key & uint64(1)) * (steps % 2)
     for word in range(len(task.row_of)):
@@ -100,8 +102,12 @@ def _sample(
                 # The document factor cancels against the document proposal.
                 held, offered = word_factor(task, counts, new), word_factor(task, counts, topic)
                 if from_word:
-                    held *= _document_factor(task, table, old, new) / weight_of(task, proposal, old, new)
-                    offered *= _document_factor(task, table, old, topic) / weight_of(task, proposal, old, topic)
+                    held *= _document_factor(task, table, old, new) / weight_of(
+                        task, proposal, old, new
+                    )
+                    offered *= _document_factor(task, table, old, topic) / weight_of(
+                        task, proposal, old, topic
+                    )
                 new = choose(uniform32(key) * held < offered, topic, new)
             count_token(task, counts, new, 1)
             if new != old:

@@ -39,7 +39,9 @@ class WordProposal(NamedTuple):
 
 @inline
 def _row(task: Task, word: int) -> np.ndarray:
-    return task.rows.cells[task.rows.starts[task.row_of[word]] : task.rows.starts[task.row_of[word] + 1]]
+    return task.rows.cells[
+        task.rows.starts[task.row_of[word]] : task.rows.starts[task.row_of[word] + 1]
+    ]
 
 
 @inline

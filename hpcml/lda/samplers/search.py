@@ -78,7 +78,9 @@ def add_to_tree(tree: SumTree, index: Any, change: Any) -> None:
 @inline
 def _terms(left: np.ndarray, right: np.ndarray, block: Any) -> Any:
     start = uint64(block) * uint64(FAN_OUT)
-    return convert(load(left, start, FAN_OUT), float64) * convert(load(right, start, FAN_OUT), float64)
+    return convert(load(left, start, FAN_OUT), float64) * convert(
+        load(right, start, FAN_OUT), float64
+    )
 
 
 @inline

@@ -42,20 +42,26 @@ def sample(task: Task, lists: DocumentLists, mh_steps: int) -> None:
     n_topics, rows, tokens = len(task.totals), task.rows.take(task.row_of), task.tokens
     starts = starts_of(np.minimum(np.diff(rows.starts) + np.diff(tokens.starts), n_topics) + 1)
     word_of = rows.row_of_cells()
-    cells = rows.cells[np.argsort((word_of << 32) - rows.cells[:, COUNT], kind="stable")].astype(uint64)
+    cells = rows.cells[np.argsort((word_of << 32) - rows.cells[:, COUNT], kind="stable")].astype(
+        uint64
+    )
     entries = np.zeros(starts[-1], uint64)
     places = np.arange(len(cells)) + (starts - rows.starts)[word_of]
     entries[places] = cells[:, COUNT] << uint64(32) | cells[:, COLUMN]
     counts, coefficients, sums = np.zeros((3, n_topics))
     before = tokens.topics[tokens.starts[0] : tokens.starts[-1]].copy()
     visits = np.empty((len(before), 2), uint32)
-    _order_by_document(task, lists.list_of, np.zeros(len(lists.entries) // LANES + 1, uint32), visits)
+    _order_by_document(
+        task, lists.list_of, np.zeros(len(lists.entries) // LANES + 1, uint32), visits
+    )
     _sample(task, lists, _State(entries, starts, counts, coefficients, np.zeros(2), sums), visits)
     _count_changes(task, before, Tally.zeros(n_topics))
 
 
 @kernel
-def _order_by_document(task: Task, list_of: np.ndarray, ends: np.ndarray, visits: np.ndarray) -> None:
+def _order_by_document(
+    task: Task, list_of: np.ndarray, ends: np.ndarray, visits: np.ndarray
+) -> None:
     """A counting sort."""
     for start in list_of[task.tokens.starts[0] : task.tokens.starts[-1]]:
         ends[start // LANES + 1] += 1
@@ -180,4 +186,6 @@ def _sample(task: Task, lists: DocumentLists, state: _State, visits: np.ndarray)
         _change(task, state, new, 1, 1)
         _give_to_word(state.word_entries, word, new)
         if new != old:
-            move_count(entries, start, find(entries, start, old), find_or_append(entries, start, new))
+            move_count(
+                entries, start, find(entries, start, old), find_or_append(entries, start, new)
+            )

@@ -58,5 +58,7 @@ def _sample(
             for place in places_of(entries, start):
                 document[topic_at(entries, place)] = task.alpha[topic_at(entries, place)]
             change_count(task, view, new, 1)
-            move_count(entries, start, find(entries, start, old), find_or_append(entries, start, new))
+            move_count(
+                entries, start, find(entries, start, old), find_or_append(entries, start, new)
+            )
     finish(task, view)

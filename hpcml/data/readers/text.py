@@ -7,15 +7,34 @@ import numpy as np
 
 from hpcml.data.batch import Batch, Lexicon, grouped
 from hpcml.data.files import TextFile
+from hpcml.data.settings import CorpusSettings
 from hpcml.kernels.ragged import starts_of
 
 
-class Lines:
-    def __init__(self, file: TextFile) -> None:
-        self._file, self.name, self.size = file, str(file.path), file.path.stat().st_size
+class FileSource:
+    def __init__(self, file: TextFile, settings: CorpusSettings) -> None:
+        self.file, self.settings = file, settings
+        self.name, self.size = str(file.path), file.path.stat().st_size
+
+
+class Lines(FileSource):
+    def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
+        return map(lexicon.batch_of_texts, self.file.lines(begin, end))
+
+
+class MalletLines(FileSource):
+    """Each line has a name, a label, and then the text."""
 
     def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
-        return map(lexicon.batch_of_texts, self._file.lines(begin, end))
+        for lines in self.file.lines(begin, end):
+            rows = [
+                line.split("\t" if line.count("\t") > 1 else None, 2)
+                for line in lines
+                if line.strip()
+            ]
+            yield lexicon.batch_of_texts(
+                ["".join(row[2:]) for row in rows], [row[0] for row in rows]
+            )
 
 
 class Folder:

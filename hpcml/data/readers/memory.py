@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hpcml.data.batch import BATCH_SIZE, Batch, Lexicon, batch_of_bags, grouped
+from hpcml.data.batch import Batch, Lexicon, batches_of_bags, grouped
 from hpcml.data.corpus import MAX_DOCUMENT_TOKENS
 from hpcml.errors import InputError
-from hpcml.kernels import ragged
 from hpcml.kernels.strings import Strings
 
 
@@ -41,13 +40,14 @@ class Documents:
 class Counts:
     """A row for each document, and a column for each of `words`."""
 
-    name = "X"
-
-    def __init__(self, matrix: Any, words: Strings | None) -> None:
+    def __init__(self, matrix: Any, words: Strings | None, name: str = "X") -> None:
         from scipy import sparse
 
+        self.name = name
         if matrix.ndim != 2:
-            raise InputError(f"X must have a row for each document, but its shape is {matrix.shape}.")
+            raise InputError(
+                f"X must have a row for each document, but its shape is {matrix.shape}."
+            )
         self._matrix = sparse.csr_array(matrix)
         if not self._matrix.has_canonical_format:
             self._matrix = self._matrix.copy()
@@ -55,18 +55,19 @@ class Counts:
         self.size, columns = matrix.shape
         self.words = Strings.of(map(str, range(columns))) if words is None else words
         if self.words.size() != columns:
-            raise InputError(f"X has {columns} columns, but there are {self.words.size()} words.")
+            raise InputError(
+                f"{name} has {columns} columns, but the vocabulary has {self.words.size()} words."
+            )
         counts = self._matrix.data.astype(np.float64)
         bad = ~((counts >= 0) & (counts <= MAX_DOCUMENT_TOKENS) & (counts == np.floor(counts)))
         if bad.any():
             raise InputError(
-                f"X holds {counts[bad][0]:g}, which is no count of words. Give whole numbers from "
+                f"{name} holds {counts[bad][0]:g}, which is no count of words. Give whole numbers from "
                 "0 up, as CountVectorizer does, not tf-idf weights."
             )
 
     def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
-        numbers, starts = lexicon.words.add(self.words.spans()), self._matrix.indptr[begin : end + 1]
-        for first, last in ragged.batches(starts, BATCH_SIZE):
-            cells = slice(starts[first], starts[last])
-            words, counts = numbers[self._matrix.indices[cells]], self._matrix.data[cells]
-            yield batch_of_bags(starts[first : last + 1] - cells.start, words, counts.astype(int))
+        words = lexicon.words.add(self.words.spans())[self._matrix.indices]
+        return batches_of_bags(
+            self._matrix.indptr[begin : end + 1], words, self._matrix.data, self.name
+        )

@@ -1,0 +1,24 @@
+"""python -m benchmarks NAME...: run benchmarks, and write their tables to results/NAME.md."""
+
+import argparse
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.datasets import CACHE
+from benchmarks.measure import heading
+
+NAMES = ("peers", "ranks", "footprint", "samplers", "out_of_core", "network")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="+", choices=NAMES)
+CACHE.mkdir(parents=True, exist_ok=True)
+for name in parser.parse_args().names:
+    module = import_module(f"benchmarks.{name}")
+    lines = [heading(name, module.__doc__.splitlines()[0].removesuffix("."))]
+    print(lines[0])
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        for line in module.measure(Path(folder)):
+            print(line, flush=True)
+            lines.append(line)
+    (Path(__file__).parents[1] / "results" / f"{name}.md").write_text("\n".join(lines) + "\n")

@@ -1,0 +1,106 @@
+"""Timing whole commands, and reporting figures beside their targets."""
+
+import csv
+import io
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import hpcml
+
+BIN = Path(sys.executable).parent
+CORES = sorted(os.sched_getaffinity(0))
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int  # of the largest process
+    output: str
+
+
+def run(command: Sequence[Any], cores: int = 1, **environment: str) -> Cost:
+    """On the last `cores` cores."""
+    pinned = ["taskset", "-c", ",".join(map(str, CORES[-cores:]))]
+    with tempfile.NamedTemporaryFile("r") as peak:
+        # A child of this large process would inherit its peak, so a small one starts the command.
+        words = [*pinned, sys.executable, "-S", "-c", _PEAK, peak.name, *map(str, command)]
+        result = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment)
+        if result.returncode:
+            raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
+        seconds, kilobytes = peak.read().split()
+        return Cost(float(seconds), 1024 * int(kilobytes), result.stdout)
+
+
+_PEAK = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+print(time.perf_counter() - began, usage.ru_maxrss, file=open(sys.argv[1], "w"))
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+def run_hpcml(*words: Any, ranks: int = 1, cores: int | None = None, **environment: str) -> Cost:
+    launcher = [BIN / "mpirun", "-n", ranks] if ranks > 1 else []
+    return run([*launcher, BIN / "hpcml", *words], cores or ranks, **environment)
+
+
+def train(corpus: Path, folder: Path, *options: Any, **how: Any) -> Cost:
+    """From the start."""
+    return run_hpcml("lda", "train", corpus, "-o", folder, "--overwrite", *options, **how)
+
+
+def prepared(text: Path) -> Path:
+    """The corpus file of a tokenised text."""
+    corpus = text.with_suffix(".h5")
+    if not corpus.exists():
+        run_hpcml("corpus", "build", text, "--pretokenized", "-o", corpus)
+    return corpus
+
+
+def sweep_seconds(
+    folder: Path, after: int = 1, phases: Sequence[str] = ("compute", "wait", "io")
+) -> float:
+    """The mean over a run's later sweeps, but for the last, which pays for the snapshot."""
+    rows = list(csv.DictReader(io.StringIO(run_hpcml("info", folder, "--csv").output)))[
+        after + 1 : -1
+    ]
+    return sum(float(row[phase]) for row in rows for phase in phases) / len(rows)
+
+
+def perplexity(folder: Path, test: Path) -> float:
+    return float(
+        run_hpcml("lda", "evaluate", folder, test, ranks=min(len(CORES), 2)).output.split()[1]
+    )
+
+
+def at_least(value: float, target: float, unit: str = "x") -> str:
+    return f"{value:.3g}{unit} ({'meets' if value >= target else 'MISSES'} {target:g}{unit})"
+
+
+def at_most(value: float, target: float, unit: str = "") -> str:
+    return f"{value:.3g}{unit} ({'within' if value <= target else 'OVER'} {target:g}{unit})"
+
+
+def heading(name: str, description: str) -> str:
+    cpu = re.search(r"model name\s*: (.*)", info := Path("/proc/cpuinfo").read_text())
+    vectors = "AVX-512" if "avx512f" in info else "AVX2" if "avx2" in info else platform.machine()
+    return (
+        f"# {description}\n\n`python -m benchmarks {name}`, {time.strftime('%Y-%m-%d')}, hpcml "
+        f"{hpcml.__version__}, {os.cpu_count()} cores of {cpu[1] if cpu else 'a CPU'} ({vectors}).\n"
+    )
+
+
+def table_head(*names: str) -> str:
+    return f"{row(*names)}\n{row(*['---'] * len(names))}"
+
+
+def row(*cells: Any) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"

@@ -1,0 +1,165 @@
+"""Tables with a column of text, and perhaps one of ids: CSV, TSV, JSON Lines and Parquet."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcml.data.batch import Batch, Lexicon, grouped
+from hpcml.data.readers.text import FileSource
+from hpcml.data.settings import CorpusSettings
+from hpcml.errors import InputError
+from hpcml.kernels.ragged import starts_of
+
+_TEXT_NAMES = ("text", "body", "content", "document")
+_BATCH_ROWS = 2048
+_MIN_ROW_LIMIT = 2**21
+
+
+class Columns(NamedTuple):
+    text: str
+    id: str | None
+
+    @classmethod
+    def among(cls, names: Sequence[str], settings: CorpusSettings, source: str) -> "Columns":
+        """Names are matched exactly, or else in any letter case."""
+
+        def named(*wanted: str) -> list[str]:
+            loose = [name for name in names if name.strip().lower() in map(str.lower, wanted)]
+            return [name for name in loose if name == wanted[0] and len(wanted) == 1] or loose
+
+        def only(found: list[str], option: str, given: str | None) -> str:
+            if len(found) != 1:
+                problem = f"has no one column {given!r}" if given else "has no clear column of text"
+                raise InputError(
+                    f"{source} {problem}. Its header has {', '.join(f'{n!r:.40}' for n in names[:40])}. "
+                    f"Name one with {option}."
+                )
+            return found[0]
+
+        ids = named(settings.id_column or "id")
+        id_name = (
+            only(ids, "--id-column", settings.id_column or "id")
+            if ids or settings.id_column
+            else None
+        )
+        texts = named(settings.text_column) if settings.text_column else named(*_TEXT_NAMES)
+        if not texts and id_name and not settings.text_column:
+            texts = [name for name in names if name != id_name]
+        return cls(only(texts, "--text-column", settings.text_column), id_name)
+
+    def batches(self, rows: Any, lexicon: Lexicon) -> Iterator[Batch]:
+        """`rows` gives a list of values for a column's name."""
+        texts = list(map(_as_text, rows[self.text]))
+        ids = list(map(_as_text, rows[self.id])) if self.id else None
+        for group in grouped(range(len(texts)), map(len, texts)):
+            part = slice(group[0], group[-1] + 1)
+            yield lexicon.batch_of_texts(texts[part], ids and ids[part])
+
+
+def _as_text(value: Any) -> str:
+    """A missing value is an empty text, and a list is one of tokens."""
+    if isinstance(value, list):
+        return " ".join(map(_as_text, value))
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return "" if value is None else str(value)
+
+
+class Csv(FileSource):
+    """DuckDB finds the separator, the quoting and the header.
+
+    One rank reads a whole file: from the middle, nothing tells a quoted line end from a real one.
+    """
+
+    def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
+        if begin:
+            return
+        import duckdb
+
+        try:
+            with self.file.as_utf8() as path, duckdb.connect(config={"threads": 1}) as database:
+                limit = max(min(path.stat().st_size + 1, 2**26), _MIN_ROW_LIMIT)
+                options = {
+                    "header": True,
+                    "all_varchar": True,
+                    "max_line_size": limit,
+                    "comment": "",
+                }
+                table = database.read_csv(str(path), buffer_size=2 * limit, **options)  # type: ignore[arg-type]
+                columns = Columns.among(table.columns, self.settings, self.name)
+                while rows := table.fetchmany(_BATCH_ROWS):
+                    filled = [row for row in rows if len(row) == 1 or any(row)]
+                    values = {
+                        name: [row[table.columns.index(name)] for row in filled]
+                        for name in columns
+                        if name
+                    }
+                    yield from columns.batches(values, lexicon)
+        except duckdb.Error as error:
+            cause = " ".join(
+                line[:200] for line in str(error).replace(str(path), self.name).splitlines()[:3]
+            )
+            raise InputError(
+                f"{self.name} is no regular table. Give every row the header's columns, and close "
+                f"every quote. ({cause.strip()})"
+            ) from None
+
+
+class JsonLines(FileSource):
+    """The first record settles which keys are read."""
+
+    def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
+        first = next((record for batch in self._records(0, None, []) for record in batch), None)
+        if first is not None:
+            columns = Columns.among(list(first), self.settings, self.name)
+            names = [name for name in columns if name]
+            for records in self._records(begin, end, names):
+                yield from columns.batches(
+                    {n: [each[n] for each in records] for n in names}, lexicon
+                )
+
+    def _records(self, begin: int, end: int | None, keys: list[str]) -> Iterator[list[Any]]:
+        for lines, error_at in self.file.checked_lines(begin, end):
+            records = []
+            for index, line in enumerate(lines):
+                if not line.strip():
+                    continue
+                try:
+                    record = json.loads(line)
+                except (ValueError, RecursionError) as error:
+                    raise error_at(
+                        index, f"this is not JSON ({error}). Put a whole object on each line"
+                    ) from None
+                if not isinstance(record, dict):
+                    raise error_at(index, "this is no JSON object. Put one object on each line")
+                for key in keys:
+                    if key not in record or isinstance(record[key], dict):
+                        raise error_at(
+                            index, f"{key!r} is missing or is no text. Give it, if only as null"
+                        )
+                records.append(record)
+            yield records
+
+
+class Parquet(FileSource):
+    """Ranks divide its row groups."""
+
+    def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
+        import pyarrow as pa
+        from pyarrow import parquet
+
+        try:
+            with parquet.ParquetFile(self.file.path) as file:
+                columns = Columns.among(file.schema_arrow.names, self.settings, self.name)
+                rows = starts_of(
+                    [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+                )
+                places = rows[:-1] / (rows[-1] + 1) * self.size
+                for group in np.flatnonzero((begin <= places) & (places < end)).tolist():
+                    names = list({name for name in columns if name})
+                    for batch in file.iter_batches(_BATCH_ROWS, [group], names, use_threads=False):
+                        yield from columns.batches(batch.to_pydict(), lexicon)
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{self.name} cannot be read as Parquet: {error}") from None

@@ -1,0 +1,122 @@
+"""One HTML page about a run. It holds its data as JSON, and shows users' text only as text."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcml.data.corpus import Corpus
+from hpcml.data.output import write_in_rank_order
+from hpcml.kernels.compile import kernel
+from hpcml.kernels.rows import COLUMN, COUNT, SparseRows, cells_of
+from hpcml.lda.coherence import coherence
+from hpcml.lda.document_shares import document_counts
+from hpcml.lda.saved import SavedModel
+from hpcml.lda.shares import offer
+from hpcml.parallel.world import World
+
+MAX_TOPICS = 20_000
+_WORDS, _DOCUMENTS, _EXCERPT_TOKENS = 15, 3, 24
+_SHRINKAGE = 50  # tokens added to each length, so that a two-word document is not a topic's best
+
+
+def write_report(model: SavedModel, path: Path | None, world: World) -> None:
+    """Collective."""
+    shown = np.argsort(-model.totals, kind="stable")[:MAX_TOPICS]
+    with closing(Corpus(model.run.corpus_path)) as corpus:
+        span = corpus.part(world.rank, world.size)
+        npmi = coherence(model, corpus.chunks(span), world)
+        best = _best_documents(model, corpus, span, shown, world)
+        page = _page(model, corpus, shown, npmi, best) if world.is_root else ""
+    write_in_rank_order(path, world, lambda file: file.writelines([page.encode()]))
+
+
+def _best_documents(
+    model: SavedModel, corpus: Corpus, span: range, shown: np.ndarray, world: World
+) -> list[list[int]]:
+    """Collective. On the root, for each topic shown."""
+    documents, scores = (
+        np.zeros((model.n_topics, _DOCUMENTS), np.int64),
+        np.zeros((model.n_topics, _DOCUMENTS)),
+    )
+    for chunk, topics in model.trained(corpus, span):
+        counts = document_counts(chunk, topics, model.n_topics)
+        _offer_documents(chunk.first_document, np.diff(chunk.starts), counts, documents, scores)
+    parts = world.gather((documents[shown], scores[shown]))
+    if not parts:
+        return []
+    documents, scores = (np.hstack(each) for each in zip(*parts, strict=True))
+    order = np.argsort(-scores, axis=1, kind="stable")[:, :_DOCUMENTS]
+    return [documents[i, top][scores[i, top] > 0].tolist() for i, top in enumerate(order)]
+
+
+@kernel
+def _offer_documents(
+    first: int, lengths: np.ndarray, counts: SparseRows, best: np.ndarray, scores: np.ndarray
+) -> None:
+    for document, length in enumerate(lengths):
+        for cell in cells_of(counts, document):
+            topic, score = (
+                counts.cells[cell, COLUMN],
+                counts.cells[cell, COUNT] / (length + _SHRINKAGE),
+            )
+            offer(best[topic], scores[topic], first + document, score)
+
+
+def _excerpts(model: SavedModel, corpus: Corpus, documents: set[int]) -> dict[int, list[str]]:
+    """Each one's id and first words."""
+    wanted, excerpts = np.array(sorted(documents), np.int64), {}
+    for chunk in corpus.chunks(
+        range(wanted.min(initial=corpus.n_documents), wanted.max(initial=-1) + 1)
+    ):
+        ids = corpus.ids(chunk.documents)
+        for document in wanted[
+            slice(*np.searchsorted(wanted, [chunk.documents.start, chunk.documents.stop]))
+        ].tolist():
+            at = document - chunk.first_document
+            words = chunk.part(at, at + 1).words[:_EXCERPT_TOKENS]
+            excerpts[document] = [
+                *ids.part(at, at + 1).tolist(),
+                " ".join(model.vocabulary.take(words).tolist()),
+            ]
+    return excerpts
+
+
+def _page(
+    model: SavedModel, corpus: Corpus, shown: np.ndarray, npmi: np.ndarray, best: list[list[int]]
+) -> str:
+    starts, words = model.top_strings(_WORDS)
+    manifest, shares = model.run.manifest, model.totals / model.totals.sum()
+    data: dict[str, Any] = {
+        "name": model.run.path.resolve().name,
+        "facts": [
+            manifest["data"]["summary"],
+            f"{model.n_topics:,} topics after {model.snapshot.step:,} sweeps of the {manifest['chosen']['sampler']} "
+            f"sampler. Alpha sums to {model.alpha.sum():.3g}, and beta is {model.beta:.3g}.",
+            f"The {len(shown):,} largest topics are listed." if len(shown) < model.n_topics else "",
+        ],
+        "topics": [
+            {
+                "id": topic,
+                "share": float(f"{shares[topic]:.4g}"),
+                "npmi": round(float(npmi[topic]), 3),
+                "words": words.part(starts[topic], starts[topic + 1]).tolist(),
+                "documents": documents,
+            }
+            for topic, documents in zip(shown.tolist(), best, strict=True)
+        ],
+        "documents": _excerpts(model, corpus, {document for each in best for document in each}),
+        **model.snapshot.manifest["metrics"],
+    }
+    # Through JSON twice, to turn NaN into null. With no "<" left, no text can end the script.
+    text = json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None)).replace(
+        "<", "\\u003c"
+    )
+    return (
+        Path(__file__)
+        .with_name("report.html")
+        .read_text(encoding="utf-8")
+        .replace("{{data}}", text)
+    )

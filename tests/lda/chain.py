@@ -1,0 +1,81 @@
+"""A sampler on a few documents with a plain matrix for its table, and the truth to hold it to."""
+
+from itertools import product
+
+import numpy as np
+from scipy.special import gammaln
+
+from hpcml.kernels.ragged import starts_of
+from hpcml.kernels.rows import SparseRows
+from hpcml.lda.samplers.entries import entry_dtype
+from hpcml.lda.samplers.word import Task, topic_vector
+from hpcml.lda.tokens import Tokens, topic_dtype
+
+
+class Chain:
+    def __init__(self, sampler, documents, topics, alpha, beta, others=None, dtype=None):
+        """`others` holds counts of tokens elsewhere, by word and topic."""
+        self.sampler, self.alpha, self.beta = sampler, np.asarray(alpha), beta
+        words, lengths, n_topics = (
+            np.concatenate(documents),
+            np.array(list(map(len, documents))),
+            len(alpha),
+        )
+        order, topics = np.argsort(words, kind="stable"), np.array(topics, topic_dtype(n_topics))
+        self.slots = np.argsort(order)
+        self.tokens = Tokens(
+            np.arange(words.max() + 1), starts_of(np.bincount(words)), topics[order]
+        )
+        self.documents = sampler.documents.empty(
+            lengths, n_topics, dtype or entry_dtype(n_topics, lengths.max())
+        )
+        self.documents.place(0, starts_of(lengths), self.slots)
+        self.documents.fill(0, starts_of(lengths), topics, n_topics)
+        self.counts = (
+            np.zeros((words.max() + 1, n_topics), np.int32)
+            if others is None
+            else others.astype(np.int32)
+        )
+        np.add.at(self.counts, (words, topics), 1)
+        self._totals, self._alpha = (
+            self.counts.sum(axis=0, dtype=float),
+            topic_vector(n_topics, alpha),
+        )
+        self._deltas = self.tokens.room_for_rows(n_topics, 2)
+
+    def sweep(self, key, words=None, mh_steps=2):
+        """Resample the tokens of the first `words` words. Returns all topics, in corpus order."""
+        tokens = self.tokens.within(range(words or len(self.counts)))
+        rows, deltas = (
+            SparseRows.from_dense(self.counts[:words]),
+            self._deltas._replace(starts=0 * tokens.starts),
+        )
+        betas = np.float32(self.beta), np.float32(self.beta * len(self.counts))
+        task = Task(
+            tokens, rows, tokens.words, self._totals, self._alpha, *betas, np.uint64(key), deltas
+        )
+        self.sampler.sample(task, self.documents, mh_steps)
+        deltas.trimmed().add_to(self.counts, tokens.words)
+        return self.tokens.topics[self.slots]
+
+
+def log_joint(documents, topics, alpha, beta, n_words):
+    by_document, by_word = np.zeros((len(documents), len(alpha))), np.zeros((len(alpha), n_words))
+    np.add.at(by_document, (np.repeat(range(len(documents)), list(map(len, documents))), topics), 1)
+    np.add.at(by_word, (topics, np.concatenate(documents).astype(int)), 1)
+
+    def polya(counts, prior):
+        rows = gammaln(prior.sum()) - gammaln(counts.sum(axis=1) + prior.sum())
+        return rows.sum() + (gammaln(counts + prior) - gammaln(prior)).sum()
+
+    return polya(by_document, np.asarray(alpha)) + polya(by_word, np.full(n_words, beta))
+
+
+def distance_from_posterior(states, documents, alpha, beta):
+    """Total variation between the states' frequencies and the enumerated posterior."""
+    shape, n_words = [len(alpha)] * len(states[0]), np.concatenate(documents).max() + 1
+    exact = np.exp(
+        [log_joint(documents, list(z), alpha, beta, n_words) for z in product(*map(range, shape))]
+    )
+    seen = np.bincount(np.ravel_multi_index(np.transpose(states), shape), minlength=len(exact))
+    return np.abs(seen / seen.sum() - exact / exact.sum()).sum() / 2

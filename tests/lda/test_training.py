@@ -1,0 +1,260 @@
+import re
+import time
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import pytest
+
+from hpcml.data.corpus import Corpus
+from hpcml.errors import InputError
+from hpcml.lda import job, plan
+from hpcml.lda.learner import LdaLearner
+from hpcml.lda.samplers import SAMPLERS
+from hpcml.parallel import resources
+from hpcml.parallel.world import World
+from tests.helpers import (
+    THEMES,
+    assert_counts_match_topics,
+    fit,
+    rows_of,
+    themed_texts,
+    word_topic_counts,
+    write_documents,
+    zipf_documents,
+)
+from tests.lda.chain import distance_from_posterior, log_joint
+
+
+@pytest.fixture
+def text(world, folder):
+    return world.on_root(partial(write_documents, folder / "text.txt", zipf_documents(101)))
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    """Small corpora go through the disk, a slice at a time, with threads on any machine."""
+    monkeypatch.setattr(
+        job, "make_plan", lambda *given: plan.Plan(5 * given[4], 4 * given[4], 3, 500)
+    )
+    monkeypatch.setattr(resources, "cores_per_rank", lambda world: 2)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("sync", ["ssp", "asp", "bsp"])
+def test_the_table_equals_a_recount(world, folder, text, sync):
+    model = fit(text, folder / "run", world, topics=7, sweeps=13, sync=sync, peers=2, holdout=0.2)
+    assert_counts_match_topics(model)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("sync", ["ssp", "asp", "bsp"])
+def test_more_ranks_than_documents(world, folder, sync):
+    text = world.on_root(partial(write_documents, folder / "text.txt", [["a", "b", "a"], ["b"]]))
+    assert_counts_match_topics(fit(text, folder / "run", world, topics=3, sweeps=12, sync=sync))
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(
+    ("sampler", "sync", "init"),
+    [
+        ("gibbs", "asp", "clusters"),
+        ("gibbs", "bsp", "forward"),
+        ("standard", "ssp", "random"),
+        ("sparse", "ssp", "forward"),
+        ("alias", "bsp", "clusters"),
+        ("light", "ssp", "forward"),
+    ],
+)
+def test_blocks_slices_and_threads_keep_the_counts(
+    world, folder, text, in_pieces, sampler, sync, init
+):
+    settings = {"sampler": sampler, "sync": sync, "init": init, "threads": 2, "holdout": 0.1}
+    assert_counts_match_topics(fit(text, folder / "run", world, topics=19, sweeps=4, **settings))
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("sampler", ["gibbs", "light"])
+def test_bsp_repeats_bit_for_bit_across_a_resume_with_threads_and_delays(
+    world, folder, text, in_pieces, sampler, monkeypatch
+):
+    settings = {"topics": 11, "sync": "bsp", "threads": 2, "sampler": sampler}
+    unbroken = fit(text, folder / "unbroken", world, sweeps=14, **settings)
+    plain, random = SAMPLERS[sampler], np.random.default_rng(world.rank)
+
+    def delayed(*arguments):
+        time.sleep(random.choice([0, 0, 0.002]))
+        plain.sample(*arguments)
+
+    monkeypatch.setitem(SAMPLERS, sampler, plain._replace(sample=delayed))
+    fit(text, folder / "broken", world, sweeps=11, **settings)
+    resumed = fit(text, folder / "broken", world, sweeps=14, **settings)
+    assert resumed.snapshot.manifest["files"] == unbroken.snapshot.manifest["files"]
+
+
+@pytest.mark.mpi
+def test_a_run_goes_on_with_other_numbers_of_ranks(world, folder, text):
+    alone = partial(fit, text, folder / "run", topics=5)
+    world.on_root(lambda: alone(sweeps=2).n_topics)
+    assert_counts_match_topics(fit(text, folder / "run", world, topics=5, sweeps=4))
+    world.barrier()
+    world.on_root(lambda: assert_counts_match_topics(alone(sweeps=6)))
+
+
+@pytest.mark.mpi
+def test_the_start_is_the_same_on_any_number_of_ranks(world, folder, text, monkeypatch):
+    monkeypatch.setattr(LdaLearner, "step", lambda *_: None)
+    together = fit(text, folder / "together", world, topics=7, sweeps=1)
+    alone = fit(text, folder / f"alone-{world.rank}", topics=7, sweeps=1)
+    np.testing.assert_array_equal(together.snapshot.read("topics"), alone.snapshot.read("topics"))
+    assert together.totals.min() > 0
+
+
+@pytest.mark.mpi
+def test_planted_priors_are_recovered(world, folder):
+    random, alpha, beta = np.random.default_rng(1), np.array([0.05, 0.1, 0.15, 0.2, 0.3, 0.5]), 0.05
+    phi = random.dirichlet(np.full(1000, beta), len(alpha))
+    counts = random.multinomial(80, random.dirichlet(alpha, 1201) @ phi)
+    model = fit(
+        counts[world.rank :: world.size], folder / "run", world, topics=6, sweeps=150, seed=1
+    )
+    np.testing.assert_allclose(np.sort(model.alpha), alpha, rtol=0.2)
+    assert model.beta == pytest.approx(beta, rel=0.15)
+
+
+def test_the_whole_driver_samples_the_enumerated_posterior(tmp_path, monkeypatch):
+    documents, states, step = [[0, 0], [0, 1]], [], LdaLearner.step
+
+    def recording(self, sweep):
+        step(self, sweep)
+        states.append(np.concatenate(list(self.state()["topics"].parts)))
+
+    monkeypatch.setattr(LdaLearner, "step", recording)
+    fit(
+        [["a", "a"], ["a", "b"]],
+        tmp_path / "run",
+        topics=2,
+        alpha=0.5,
+        beta=0.4,
+        sweeps=4000,
+        eval_every=0,
+    )
+    assert distance_from_posterior(states, documents, [0.5, 0.5], 0.4) < 0.05
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_themes_are_found(tmp_path, sampler):
+    model = fit(themed_texts(200), tmp_path / "run", topics=4, sweeps=60, sampler=sampler)
+    starts, words = model.top_strings(7)
+    assert sorted(map(sorted, rows_of(starts, words.tolist()))) == sorted(map(sorted, THEMES))
+
+
+def test_one_rank_repeats_across_a_resume_and_the_seed_matters(tmp_path):
+    def topics(name, **settings):
+        return (
+            fit(zipf_documents(53), tmp_path / name, topics=9, **settings)
+            .snapshot.read("topics")
+            .tolist()
+        )
+
+    topics("broken", sweeps=13)
+    assert (
+        topics("broken", sweeps=20)
+        == topics("unbroken", sweeps=20)
+        != topics("other", sweeps=20, seed=1)
+    )
+
+
+def test_the_likelihood_is_that_of_the_saved_topics(tmp_path):
+    model = fit(zipf_documents(31), tmp_path / "run", topics=5, sweeps=12)
+    with closing(Corpus(model.run.corpus_path)) as corpus:
+        [(chunk, topics)] = model.trained(corpus, range(31))
+    exact = log_joint(
+        rows_of(chunk.starts, chunk.words), topics, model.alpha, model.beta, len(model.word_counts)
+    )
+    assert model.snapshot.manifest["metrics"]["steps"][-1]["log_likelihood"] == pytest.approx(
+        exact / len(topics)
+    )
+
+
+@pytest.mark.parametrize("sampler", ["gibbs", "light"])
+@pytest.mark.parametrize(
+    ("n_topics", "length"), [(1, 70_000), (65_535, 9), (65_536, 9), (1_000_000, 9)]
+)
+def test_widths_follow_the_topics_and_the_longest_document(tmp_path, sampler, n_topics, length):
+    documents = [["a"] * length + ["b"], ["b", "c"] * 40]
+    model = fit(
+        documents, tmp_path / "run", topics=n_topics, sweeps=2, sampler=sampler, init="random"
+    )
+    assert_counts_match_topics(model)
+    assert model.snapshot.read("topics").max() >= 0.9 * (n_topics - 1)
+
+
+def test_a_budget_that_cannot_work_is_refused_with_one_that_does(tmp_path):
+    train = partial(fit, zipf_documents(31), tmp_path / "run", topics=50_000, sweeps=1)
+    with pytest.raises(InputError, match="too little") as refusal:
+        train(memory="100M")
+    assert not (tmp_path / "run").exists()
+    least = int(re.search(r"--memory (\d+)M", str(refusal.value))[1])
+    with pytest.raises(InputError, match="too little"):
+        train(memory=f"{least - 5}M")
+    assert_counts_match_topics(train(memory=f"{least}M"))
+
+
+def test_plans_for_the_papers_sizes():
+    """200 billion tokens, a million topics and 20 million words, on 24 hosts of 256 GB."""
+    counts = np.maximum(2e9 / np.arange(1, 20_000_001) ** 0.85, 5).astype(np.int64)
+    tokens, budget = 200 * 10**9 // 24, 200 * 2**30
+    made = plan.make_plan(budget, plan.Load(tokens, 30 * tokens, 10**6), counts, 10**6, 16, 24)
+    assert made.blocks % 16 == 0 and tokens / made.blocks < 2**31
+    assert made.capacity * 30 * tokens / made.blocks + 32 * made.slice_cells < budget
+    slices = plan.slices_of(counts, 10**6, made.slices)
+    assert [each.start for each in slices[1:]] == [each.stop for each in slices[:-1]]
+    assert (
+        max(np.minimum(counts[each.start : each.stop], 10**6).sum() for each in slices)
+        <= made.slice_cells
+    )
+
+
+def test_the_pace_follows_what_a_rank_waits_for():
+    pace = plan.Pace(plan.Plan(blocks=20, capacity=4, slices=4, slice_cells=0), threads=1)
+    history = []
+    for wait, io in [(0, 0), (3, 0), (3, 0), (3, 0), (0, 3)]:
+        pace.adapt(10, {"wait": wait, "io": io})
+        history.append((pace.width, pace.slices))
+    assert history == [(1, 4), (2, 4), (2, 8), (2, 8), (1, 8)]
+
+
+def test_threads_are_limited_to_the_ranks_cores(tmp_path, notes):
+    fit(zipf_documents(9), tmp_path / "run", topics=2, sweeps=1, threads=1000)
+    assert f"A rank has {resources.cores_per_rank(World())} core(s)" in notes.text
+
+
+def test_a_run_gives_other_samplers_an_identical_start(tmp_path, monkeypatch):
+    first = fit(zipf_documents(31), tmp_path / "first", topics=5, sweeps=12)
+    monkeypatch.setattr(LdaLearner, "step", lambda *_: None)
+    second = fit(
+        zipf_documents(31),
+        tmp_path / "second",
+        topics=5,
+        sweeps=1,
+        sampler="light",
+        init=tmp_path / "first",
+    )
+    np.testing.assert_array_equal(second.snapshot.read("topics"), first.snapshot.read("topics"))
+    np.testing.assert_array_equal(second.alpha, first.alpha)
+    with pytest.raises(InputError, match="--topics 5"):
+        fit(zipf_documents(31), tmp_path / "third", topics=6, init=tmp_path / "first")
+
+
+def test_topics_keep_their_numbers_when_documents_are_added(tmp_path, monkeypatch):
+    def topic_of(model):
+        return dict(
+            zip(model.vocabulary.tolist(), word_topic_counts(model).argmax(axis=1), strict=True)
+        )
+
+    before = topic_of(fit(themed_texts(100), tmp_path / "first", topics=4, sweeps=50))
+    monkeypatch.setattr(LdaLearner, "step", lambda *_: None)
+    texts = ["lute cello harp", "unheard", *themed_texts(100), *themed_texts(30, seed=1)]
+    after = topic_of(fit(texts, tmp_path / "second", topics=4, sweeps=1, init=tmp_path / "first"))
+    assert after.items() > before.items() and after["lute"] == before["cello"]

@@ -1,0 +1,160 @@
+import time
+
+import numpy as np
+import pytest
+
+from hpcml.errors import InputError
+from hpcml.kernels.rows import SparseRows
+from hpcml.parallel import world as world_module
+from hpcml.parallel.clock import Clock
+from hpcml.parallel.exchange import open_exchange
+from hpcml.parallel.ownership import Shard
+from hpcml.parallel.stores import CountStore
+from hpcml.parallel.table import QUEUED_ADDS, SharedSums, Table
+from hpcml.parallel.transport import Transport
+from tests.helpers import dense
+
+pytestmark = pytest.mark.mpi
+
+
+def count_table(exchange, keys, width, lockstep=False):
+    shard = Shard(keys, exchange.world.rank, exchange.world.size)
+    return Table(exchange, shard, CountStore(np.full(shard.size, 1000), width), lockstep)
+
+
+def pause(world, seconds):
+    """As a slow kernel would, with the rank still serving."""
+    world.compute([lambda: time.sleep(seconds)])
+
+
+@pytest.mark.parametrize("lockstep", [False, True])
+@pytest.mark.parametrize("width", [3, 5003])  # under bsp, by Allreduce and by owners
+def test_the_table_sums_all_ranks_deltas(world, lockstep, width, monkeypatch):
+    def deltas_of(rank):
+        random, matrix = np.random.default_rng(rank), np.zeros((101, width), np.int32)
+        np.add.at(
+            matrix, (random.integers(101, size=200), random.integers(width, size=200)), rank != 1
+        )
+        return matrix
+
+    allreduces, plain_sum = [], world.sum
+    monkeypatch.setattr(world, "sum", lambda array: allreduces.append(1) or plain_sum(array))
+    with open_exchange(world, 2) as exchange:
+        table, own = count_table(exchange, 101, width, lockstep), deltas_of(world.rank)
+        keys = np.flatnonzero(own.any(axis=1))
+        table.add(keys, SparseRows.from_dense(own[keys]))
+        assert (dense(table.get(np.arange(101)), width) >= own).all()
+        exchange.settle()
+        asked = np.array([100, 3, 3, 0, *range(101)])
+        np.testing.assert_array_equal(
+            dense(table.get(asked), width), sum(map(deltas_of, range(world.size)))[asked]
+        )
+    assert bool(allreduces) == (lockstep and width == 3)
+
+
+def test_sums_pass_32_bits_and_include_later_own_writes(world):
+    with open_exchange(world, 4) as exchange:
+        sums = SharedSums(exchange, 2500, lockstep=False)
+        sums.add(np.full(2500, 2**40))
+        exchange.settle()
+        pending = sums.fetch()
+        exchange.settle()
+        sums.add(np.arange(2500))
+        np.testing.assert_array_equal(pending(), world.size * 2**40 + np.arange(2500))
+
+
+def test_large_messages_go_in_pieces(world, monkeypatch):
+    monkeypatch.setattr(world_module, "PIECE_BYTES", 1000)
+    with open_exchange(world, 1) as exchange:
+        echo, sent = (
+            exchange.serve(lambda arrays, respond: respond(arrays)),
+            np.arange(9973.0).reshape(-1, 1),
+        )
+        [[echoed, nothing]] = exchange.collect(
+            [exchange.ask((world.rank + 1) % world.size, echo, [sent, sent[:0]])]
+        )
+    np.testing.assert_array_equal(echoed, sent)
+    assert nothing.shape == (0, 1)
+    np.testing.assert_array_equal(world.sum(np.arange(997)), world.size * np.arange(997))
+
+
+@pytest.mark.parametrize("peers", [1, 2, 3])
+def test_at_most_r_peers_are_asked_at_a_time(world, peers, monkeypatch):
+    """As seen on the wire: a peer counts from a request's leaving until its answer's coming."""
+    unanswered, most = np.zeros(world.size, int), 0
+    send, receive = Transport.send, Transport.receive
+
+    def counting_send(self, peer, subject, arrays):
+        nonlocal most
+        unanswered[peer] += subject >= 0
+        most = max(most, np.count_nonzero(unanswered))
+        send(self, peer, subject, arrays)
+
+    def counting_receive(self):
+        for message in receive(self):
+            unanswered[message.source] -= message.subject < 0
+            yield message
+
+    monkeypatch.setattr(Transport, "send", counting_send)
+    monkeypatch.setattr(Transport, "receive", counting_receive)
+    with open_exchange(world, peers) as exchange:
+        table, keys = count_table(exchange, 97, 2), np.arange(97)
+        for _ in range(5):
+            table.add(keys, SparseRows.from_dense(np.ones((97, 2))))
+            table.get(keys)
+    assert most == min(peers, world.size - 1)
+
+
+def test_a_paused_owner_holds_its_senders_back(world):
+    with open_exchange(world, 4) as exchange:
+        table, keys, times = count_table(exchange, 97, 2), np.arange(97), []
+        if world.is_root:
+            time.sleep(0.3)  # serving nobody
+        woke = time.time()
+        for _ in range(QUEUED_ADDS + 1):
+            table.add(keys, SparseRows.from_dense(np.ones((97, 2))))
+            times.append(time.time())
+        assert times[-1] >= world.allgather(woke)[0]
+
+
+@pytest.mark.parametrize("staleness", [0, 1, 3, None])
+def test_no_rank_is_more_than_s_clocks_ahead(world, staleness):
+    """Rank 0 holds still until the others have got as far as they may, and a little longer."""
+    steps, lead = 8, 0
+    with open_exchange(world, 4) as exchange:
+        clock, finished = (
+            Clock(exchange, staleness),
+            SharedSums(exchange, world.size, lockstep=False),
+        )
+        for step in range(steps):
+            if world.is_root:
+                allowed = steps if staleness is None else min(step + staleness + 1, steps)
+                while finished.get()[1:].min(initial=steps) < allowed:
+                    pause(world, 0.001)
+                pause(world, 0.02)
+                assert finished.get()[1:].max(initial=allowed) == allowed
+            lead = max(lead, step - finished.get().min())
+            finished.add(np.arange(world.size) == world.rank)
+            clock.tick()
+    if world.size > 1:
+        assert max(world.allgather(lead)) == (steps - 1 if staleness is None else staleness)
+
+
+@pytest.mark.parametrize("staleness", [0, 2, None])
+def test_all_ranks_meet_at_the_same_steps(world, staleness):
+    random, meetings = np.random.default_rng(world.rank), []
+    with open_exchange(world, 4) as exchange:
+        clock = Clock(exchange, staleness)
+        for step in range(1, 41):
+            pause(world, random.uniform(0, 0.003))
+            if clock.tick(world.rank == world.size - 1 and step % 7 == 1) or step == 40:
+                meetings.append(world.allgather(step))
+    assert meetings and all(len(set(steps)) == 1 for steps in meetings)
+    assert staleness is None or len(meetings) >= 6
+
+
+def test_one_ranks_input_error_reaches_all(world):
+    with pytest.raises(InputError, match="the last rank's") as caught, world.together():
+        if world.rank == world.size - 1:
+            raise InputError("the last rank's")
+    assert caught.value.shared
