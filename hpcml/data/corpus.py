@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from hpcml.data.hdf5 import writing_hdf5
 from hpcml.errors import InputError
 from hpcml.kernels import ragged
 from hpcml.kernels.strings import Strings
@@ -144,7 +145,7 @@ class Corpus:
 
 def create_corpus(path: Path, words: Strings, counts: np.ndarray, about: dict[str, Any]) -> None:
     """A corpus file with its vocabulary, and as yet no documents."""
-    with h5py.File(path, "w", locking=False) as file:
+    with writing_hdf5(path) as file:
         file.attrs.update(format=FORMAT, version=VERSION, about=json.dumps(about))
         for name, dtype in _DTYPES.items():
             chunk = 2**16 if name == "documents/tokens" else 2**12
@@ -158,7 +159,7 @@ def create_corpus(path: Path, words: Strings, counts: np.ndarray, about: dict[st
 
 def append_documents(path: Path, batches: Iterator[tuple[Strings, np.ndarray, np.ndarray]]) -> None:
     """Each batch holds ids, the documents' starts, and their word ids."""
-    with h5py.File(path, "r+", locking=False) as file:
+    with writing_hdf5(path) as file:
         for ids, starts, words in batches:
             _append_ragged(file["ids"], "utf8", *ids)
             _append_ragged(file["documents"], "tokens", starts, words)

@@ -173,9 +173,8 @@ def _draw(
             total = 0.0
             if token_rows[token] != MISSING:
                 for cell in cells_of(rows, token_rows[token]):  # a reservoir of one
-                    total += (
-                        weight := inference.cell_probability(factors, rows, cell, theta, other)
-                    )
+                    weight = inference.cell_probability(factors, rows, cell, theta, other)
+                    total += weight
                     if uniform(bits(bits(key, token), cell)) * total < weight:
                         latest, first_known = (
                             np.uint64(rows.cells[cell, COLUMN]),

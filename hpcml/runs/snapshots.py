@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from hpcml.data.hdf5 import writing_hdf5
 from hpcml.data.output import draft_for, publish
 from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
@@ -139,7 +140,7 @@ def _new_draft(run: Path) -> Path:
 
 def _write_file(path: Path, arrays: Mapping[str, Stream]) -> dict[str, Any]:
     summaries, draft = {}, draft_for(path)
-    with h5py.File(draft, "w", locking=False) as file:
+    with writing_hdf5(draft) as file:
         file.attrs.update(format=FORMAT, version=VERSION)
         for name, stream in arrays.items():
             array, end, checksum = file.create_dataset(name, stream.shape, stream.dtype), 0, 0

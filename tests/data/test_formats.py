@@ -156,7 +156,7 @@ BROKEN = {
     "docword.more.txt": ("1\n4\n2\n1 1 1\n2 2 1\n", "line 5: .*documents 1 to 1"),
     "docword.order.txt": ("2\n4\n2\n2 1 1\n1 2 1\n", "line 5: .*out of order"),
     "docword.huge.txt": ("999999999999\n4\n0\n", "limits"),
-    "docword.empty.txt": ("", "must start with three lines"),
+    "docword.headless.txt": ("1 1 1\n", "must start with three lines"),
     "docword.cut.txt.gz": (gzip.compress(b"1\n4\n1\n1 1 1\n")[:-9], "cut short"),
     "beyond.dat": ("1 0:1\n1 4:1\n", "line 2: the word id 4 is not in"),
     "count.dat": ("2 0:1\n", "line 1: it states 2 pairs but has 1"),

@@ -14,7 +14,13 @@ from hpcml.kernels.ragged import starts_of
 
 _TEXT_NAMES = ("text", "body", "content", "document")
 _BATCH_ROWS = 2048
-_MIN_ROW_LIMIT = 2**21
+_ROW_LIMIT = 2**25  # bytes
+_READ_CSV = """
+    SELECT * FROM read_csv(
+        ?, header = true, all_varchar = true, quote = '"', escape = '"', comment = '',
+        max_line_size = ?, buffer_size = ?
+    )
+"""
 
 
 class Columns(NamedTuple):
@@ -68,7 +74,7 @@ def _as_text(value: Any) -> str:
 
 
 class Csv(FileSource):
-    """DuckDB finds the separator, the quoting and the header.
+    """DuckDB finds the separator and the header.
 
     One rank reads a whole file: from the middle, nothing tells a quoted line end from a real one.
     """
@@ -80,22 +86,13 @@ class Csv(FileSource):
 
         try:
             with self.file.as_utf8() as path, duckdb.connect(config={"threads": 1}) as database:
-                limit = max(min(path.stat().st_size + 1, 2**26), _MIN_ROW_LIMIT)
-                options = {
-                    "header": True,
-                    "all_varchar": True,
-                    "max_line_size": limit,
-                    "comment": "",
-                }
-                table = database.read_csv(str(path), buffer_size=2 * limit, **options)  # type: ignore[arg-type]
-                columns = Columns.among(table.columns, self.settings, self.name)
+                limit = max(min(path.stat().st_size + 1, _ROW_LIMIT), 2**21)
+                table = database.execute(_READ_CSV, [str(path), limit, 2 * limit])
+                names = [column[0] for column in table.description]
+                columns = Columns.among(names, self.settings, self.name)
                 while rows := table.fetchmany(_BATCH_ROWS):
                     filled = [row for row in rows if len(row) == 1 or any(row)]
-                    values = {
-                        name: [row[table.columns.index(name)] for row in filled]
-                        for name in columns
-                        if name
-                    }
+                    values = {n: [row[names.index(n)] for row in filled] for n in columns if n}
                     yield from columns.batches(values, lexicon)
         except duckdb.Error as error:
             cause = " ".join(
