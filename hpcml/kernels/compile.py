@@ -18,6 +18,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import binding
+from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,7 +39,10 @@ def kernel(function: Function) -> Function:
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     compile_or_load = compiled.compile
 
+    @global_compiler_lock
     def take_turns(signature: Any) -> Any:
+        if signature in compiled.overloads:  # another thread was first
+            return compiled.overloads[signature].entry_point
         folder = cache_folder()
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         compiled.enable_caching()

@@ -6,6 +6,7 @@ blocks: it polls in `wait` and `compute`, and serves the other ranks in between.
 
 import itertools
 import os
+import pickle
 import threading
 import time
 from collections import Counter
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
 from functools import cache, cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -124,13 +125,16 @@ class World:
         return array
 
     def allgather(self, value: T) -> list[T]:
-        """For small Python values."""
-        self.barrier()  # so that no rank blocks in MPI while another needs its service
-        return self.comm.allgather(value)
+        """For Python values of up to 2 GiB in all. MPI's blocking call would spin, and not serve."""
+        own, sizes = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.empty(self.size, np.int64)
+        self.wait(self.comm.Iallgather(np.array([len(own)]), sizes).Test)
+        joined, starts = np.empty(sizes.sum(), np.uint8), np.cumsum([0, *sizes])
+        self.wait(self.comm.Iallgatherv(own, (joined, sizes)).Test)
+        return [pickle.loads(joined[start:end].data) for start, end in itertools.pairwise(starts)]
 
     def gather(self, value: T) -> list[T]:
         """Empty but on the root."""
-        self.barrier()
+        self.barrier()  # so that no rank blocks in MPI while another needs its service
         return self.comm.gather(value) or []
 
     def alltoall(self, values: Sequence[T]) -> list[T]:
@@ -146,7 +150,7 @@ class World:
         """Do `action` on the root alone. All ranks get its result, or its InputError."""
         with self.together():
             result = action() if self.is_root else None
-        return self.comm.bcast(result)
+        return cast(T, self.allgather(result)[0])
 
     @contextmanager
     def together(self) -> Iterator[None]:
