@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Any, NamedTuple, Self
@@ -90,7 +90,7 @@ class Settings:
                 yield field.name, field.default, field.metadata["rule"]
 
     @classmethod
-    def of(cls, values: dict[str, Any]) -> Self:
+    def of(cls, values: Mapping[str, Any]) -> Self:
         """The settings among `values`, checked and converted."""
         checked = {}
         for name, default, rule in cls.rules():

@@ -24,6 +24,12 @@ plugin=${SLURM_MPI_TYPE:-$(hpcml doctor --srun-mpi)} || exit
 terminated=false
 trap 'terminated=true' TERM
 
+# MPICH names its shared memory after the job and the step, and cannot start on what a killed step
+# has left there. Steps are numbered from 0 again after a requeue, so use up the earlier numbers.
+for ((restart = 0; restart < ${SLURM_RESTART_COUNT:-0}; restart++)); do
+    srun --mpi=none --nodes=1 --ntasks=1 true
+done
+
 srun --mpi="$plugin" --cpus-per-task="$threads" --kill-on-bad-exit --wait=0 hpcml "$@" --threads "$threads"
 status=$?
 

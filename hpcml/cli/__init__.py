@@ -2,7 +2,7 @@
 
 import gc
 import logging
-import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -45,4 +45,6 @@ def main() -> NoReturn:
             click.echo(f"Error: {describe(error)}", err=True)
         if ranks > 1 and not shared:
             launch.abort(status)
+    # Once one rank has left with an error, a launcher ends the others. Their status must stand.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     sys.exit(status or 0)

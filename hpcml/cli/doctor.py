@@ -24,9 +24,8 @@ def doctor(srun_mpi: bool) -> int:
     print(f"ranks        {len(ranks)} on {len({rank.host for rank in ranks})} host(s)")
     print(f"memory       {ranks[0].memory} for each rank\n\nrank\thost\tcores\tbound to")
     for index, rank in enumerate(ranks):
-        print(
-            f"{index}\t{rank.host}\t{len(rank.cores)} of {rank.host_cores}\t{diagnosis.as_ranges(rank.cores)}"
-        )
+        cores = f"{len(rank.cores)} of {rank.host_cores}"
+        print(index, rank.host, cores, diagnosis.as_ranges(rank.cores), sep="\t")
     problems = list(diagnosis.problems(ranks))
     print(
         "",

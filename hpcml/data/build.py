@@ -105,7 +105,7 @@ def _check_limits(vocabulary: Vocabulary, longest: int) -> None:
     if longest > corpus.MAX_DOCUMENT_TOKENS:
         raise InputError(f"A document has {longest:,} tokens, and the limit is 2^30. Divide it.")
     if vocabulary.counts.max(initial=0) > corpus.MAX_WORD_TOKENS:
-        [word] = vocabulary.words.take(vocabulary.counts.argmax(keepdims=True)).tolist()
+        [word] = vocabulary.words.take(np.array([vocabulary.counts.argmax()])).tolist()
         raise InputError(f"{word!r} occurs more than 2^31 times. Make it a stop word.")
 
 

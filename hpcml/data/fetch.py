@@ -43,7 +43,8 @@ def _fetch_file(url: str, path: Path, member: str | None = None) -> Path:
                 else:
                     with tempfile.TemporaryFile(dir=draft.parent) as archive:
                         _download(url, archive)
-                        shutil.copyfileobj(zipfile.ZipFile(archive).open(member), file)
+                        with zipfile.ZipFile(archive) as zipped, zipped.open(member) as text:
+                            shutil.copyfileobj(text, file)
             except (
                 OSError,
                 ValueError,

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
@@ -98,11 +98,11 @@ def write_in_rank_order(
     with replacing(path, world) as draft:
         with world.together():
             part = open(draft, "wb") if world.is_root else tempfile.TemporaryFile(dir=draft.parent)  # noqa: SIM115
-            zipping = gzipped or path.suffix.lower() == ".gz"
-            with (
-                gzip.GzipFile("", "wb", 1, part, mtime=0) if zipping else nullcontext(part) as file
-            ):
-                write(cast(IO[bytes], file))
+            if gzipped or path.suffix.lower() == ".gz":
+                with gzip.GzipFile("", "wb", 1, part, mtime=0) as zipped:
+                    write(cast(IO[bytes], zipped))
+            else:
+                write(part)
             part.flush()
 
         def append() -> None:

@@ -1,6 +1,7 @@
 """NPMI coherence: how much more often than by chance a topic's top words share a document."""
 
 from collections.abc import Iterable
+from itertools import combinations
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def coherence(model: SavedModel, chunks: Iterable[Chunk], world: World) -> np.nd
     for chunk in chunks:
         tallies = Tally.zeros(len(model.word_counts)), Tally.zeros(len(top))
         _count_pairs(chunk.starts, chunk.words, starts, places, n, *tallies, together)
-        documents += np.count_nonzero(np.diff(chunk.starts))
+        documents += int(np.count_nonzero(np.diff(chunk.starts)))
     world.sum(together)
     documents = sum(world.allgather(documents))
 
@@ -38,7 +39,7 @@ def coherence(model: SavedModel, chunks: Iterable[Chunk], world: World) -> np.nd
 
     sums, pairs = np.zeros((2, len(top)))
     with np.errstate(divide="ignore", invalid="ignore"):
-        for i, j in zip(*np.tril_indices(n, -1), strict=True):
+        for j, i in combinations(range(n), 2):
             both = share(i, j)
             npmi = np.log(both / (share(i, i) * share(j, j))) / -np.log(both)
             sums += np.select([counts[:, i] == 0, both == 0, both == 1], [0, -1, 1], npmi)

@@ -143,7 +143,7 @@ def _gather(
 
 
 @inline
-def _update_word(work: _Work, cells: Any, repeats: int, smoothing: float) -> float:
+def _update_word(work: _Work, cells: Any, repeats: int, smoothing: float) -> Any:
     """Redo the shares of a word's tokens. Returns their weight in the beta part of all topics."""
     total = float32(smoothing)
     for cell in cells:

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,15 +28,15 @@ from hpcml.runs.snapshots import Stream
 
 
 class _Fetch(NamedTuple):
-    words: range  # the slice
-    needed: np.ndarray  # those of its words that the blocks have
+    needed: np.ndarray  # the words of a slice that the blocks have
     result: Callable[[], tuple[SparseRows, np.ndarray]]  # their rows, and the totals
 
 
 class LdaLearner:
     """It has no tokens until `lay_out` or `sample_forward`. Making one is collective."""
 
-    step_name, item_name = "sweep", "tokens"
+    step_name = "sweep"
+    item_name = "tokens"
 
     def __init__(self, job: Job, shelf: Shelf[Block], exchange: Exchange) -> None:
         self._job, self._settings, self._shelf, self._world = (
@@ -55,24 +54,21 @@ class LdaLearner:
 
     def step(self, step: int) -> None:
         began, spent = time.perf_counter(), self._world.spent.copy()
-        learning, repeatable = (
-            self.priors.are_due(step),
-            self._settings.is_repeatable(self._world.size),
-        )
+        learning = self.priors.are_due(step)
+        repeatable = self._settings.is_repeatable(self._world.size)
         for blocks in self._sweep(self._job.sampler, step):
-            tidying = [partial(block.documents.tidy, self._settings.topics) for block in blocks]
-            self._world.compute(tidying if repeatable else [], self._job.threads)
+            if repeatable:
+                self._tidy(blocks)
             if learning:
                 self._observe(blocks)
-            del tidying
         if learning:
             self.priors.share(self.counts.owned_histogram)
             self.priors.learn(step, self.counts.totals)
         if not repeatable:
+            slices = self._pace.slices
             self._pace.adapt(time.perf_counter() - began, self._world.spent - spent)
-            self._slices = (
-                self._cut_slices() if self._pace.slices != self._n_slices else self._slices
-            )
+            if self._pace.slices != slices:
+                self._slices, self._ahead = self._cut_slices(), None
 
     def _sweep(self, sampler: Sampler, sweep: int) -> Iterator[list[Block]]:
         """Sample the blocks, a round at a time, and yield each round when it is done."""
@@ -92,45 +88,42 @@ class LdaLearner:
         While one slice is sampled, the next is on its way in and the last one's deltas are on
         their way out.
         """
-        overlapping = self._world.size > 1 and not self._settings.lockstep
-        next_sweep = (
-            self._slices[0]
-            if len(self._slices) > 1 and len(blocks) == len(self._job.parts)
-            else None
-        )
-        for words, following in pairwise([*self._slices, next_sweep]):
-            fetch = (
-                self._ahead
-                if self._ahead and self._ahead.words == words
-                else self._fetch(words, blocks)
-            )
-            rows, totals = fetch.result()
-            self._ahead = self._fetch(following, blocks) if overlapping and following else None
+        for index, words in enumerate(self._slices):
+            needed, result = self._ahead or self._fetch(words, blocks)
+            rows, totals = result()
+            self._ahead = self._fetch_after(index, blocks)
             tasks = [
-                self._task(block.tokens.within(words), fetch.needed, rows, totals, key)
+                self._task(block.tokens.within(words), needed, rows, totals, key)
                 for block, key in zip(blocks, keys, strict=True)
             ]
-            self._world.compute(
-                [
-                    partial(sampler.sample, task, block.documents, self._settings.mh_steps)
-                    for task, block in zip(tasks, blocks, strict=True)
-                    if len(task.row_of)
-                ],
-                self._job.threads,
-            )
+            work = [
+                partial(sampler.sample, task, block.documents, self._settings.mh_steps)
+                for task, block in zip(tasks, blocks, strict=True)
+                if len(task.row_of)
+            ]
+            self._world.compute(work, self._job.threads)
             self.counts.add(
                 np.concatenate([task.tokens.words for task in tasks]),
                 SparseRows.join([task.deltas.trimmed() for task in tasks]),
                 np.sum([task.totals - totals for task in tasks], axis=0),
             )
-            del tasks, rows
+            del work, tasks, rows
+
+    def _fetch_after(self, index: int, blocks: list[Block]) -> _Fetch | None:
+        """The last slice is followed by the next sweep's first, if that is for the same blocks."""
+        following = (index + 1) % len(self._slices)
+        if self._world.size == 1 or self._settings.lockstep or following == index:
+            return None
+        if following == 0 and len(blocks) < len(self._job.parts):
+            return None
+        return self._fetch(self._slices[following], blocks)
 
     def _fetch(self, words: range, blocks: list[Block]) -> _Fetch:
         is_needed = np.zeros(len(words), bool)
         for block in blocks:
             is_needed[block.tokens.within(words).words - words.start] = True
         needed = np.flatnonzero(is_needed) + words.start
-        return _Fetch(words, needed, self.counts.fetch(needed))
+        return _Fetch(needed, self.counts.fetch(needed))
 
     def _task(
         self, tokens: Tokens, words: np.ndarray, rows: SparseRows, totals: np.ndarray, key: Any
@@ -152,10 +145,14 @@ class LdaLearner:
 
     def _cut_slices(self) -> list[range]:
         """Ranks start at different slices, so that they seldom hold the same rows at once."""
-        self._n_slices = self._pace.slices
-        slices = slices_of(self._job.word_counts, self._settings.topics, self._n_slices)
+        slices = slices_of(self._job.word_counts, self._settings.topics, self._pace.slices)
         first = 0 if self._settings.lockstep else len(slices) * self._world.rank // self._world.size
         return slices[first:] + slices[:first]
+
+    def _tidy(self, blocks: list[Block]) -> None:
+        """So that a sweep starts as it would from a snapshot."""
+        work = [partial(block.documents.tidy, self._settings.topics) for block in blocks]
+        self._world.compute(work, self._job.threads)
 
     def _observe(self, blocks: list[Block]) -> None:
         self._world.compute(
@@ -193,7 +190,7 @@ class LdaLearner:
                     index, part.lay_out(job.sampler, job.longest, part.reader(blocks[0].tokens))
                 )
         for blocks in self._shelf.rounds(changing=True):
-            blocks[0].documents.tidy(self._settings.topics)
+            self._tidy(blocks)
 
     def share_priors(self) -> None:
         """Collective. Give the priors every rank's part, before any rank can learn from them."""

@@ -70,7 +70,7 @@ def train_in(
     """Collective. Lock the run, and find out whether this job starts it or goes on with it."""
     with ExitStack() as stack:
         old = world.on_root(lambda: _enter(path, settings, stack))
-        manifest = {
+        manifest: dict[str, Any] = {
             "learner": learner,
             "hpcml": __version__,
             "settings": vars(settings),

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 from hpcml.parallel.clock import Clock
 from hpcml.parallel.exchange import Exchange, open_exchange
@@ -20,8 +20,8 @@ from hpcml.runs.snapshots import Stream, finish_snapshot, write_arrays
 class Learner(Protocol):
     """One rank's part of a model in training. All ranks make the same calls in the same order."""
 
-    step_name: ClassVar[str]
-    item_name: ClassVar[str]
+    step_name: str
+    item_name: str
     items_per_step: int  # over all ranks
 
     def step(self, step: int) -> None:
@@ -41,7 +41,7 @@ def train(
     settings: RunSettings,
     world: World,
 ) -> str | None:
-    """Collective. Train up to `steps`, and end with a snapshot. Returns why, if it stopped early."""
+    """Collective. Train up to `steps`, and write a snapshot. Returns why, if it stopped early."""
     first = training.resumed.step if training.resumed else 0
     if first >= steps:
         world.note(f"{training.path} is already at step {first}, so there is nothing to do.")

@@ -102,6 +102,13 @@ def test_one_rank_a_node_gets_its_cores_as_threads(tmp_path):
     assert "--threads 2" in hpcml("info", job.run).stdout and job.step() == 5
 
 
+def test_bad_settings_are_not_requeued(tmp_path):
+    words = [SCRIPTS / "train.sbatch", *Job(tmp_path).words, "--memory", "1M"]
+    training = Submitted(tmp_path / "log", "-n", 3, *words)
+    wait_until(lambda: training.state() == "FAILED", seconds=60)
+    assert training.log().count("too little") == 1
+
+
 def test_srun_without_a_plugin_is_refused(tmp_path):
     with pytest.raises(subprocess.CalledProcessError) as failure:
         slurm("srun", "--mpi=none", "-n", 2, "hpcml", *Job(tmp_path).words)
