@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
 
+import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 CACHE = Path(os.environ.get("HPCML_BENCHMARK_DIR", Path.home() / ".cache" / "hpcml-benchmarks"))
@@ -112,3 +113,20 @@ def lda_split(shape: str) -> Split:
     _write(split.train, map(" ".join, train if shape == "sorted" else _shuffled(train)))
     _write(split.test, map(" ".join, test))
     return split
+
+
+def generated(path: Path, tokens: int, words: int = 100_000) -> Path:
+    """Zipf-shaped text in documents of 100 tokens, each a mix of three of 100 planted topics."""
+    letters = np.array(list(b"abcdefghijklmnopqrstuvwxyz"), np.uint8)
+    spelled = np.full((words, 8), ord(" "), np.uint8)
+    spelled[:, :6] = letters[np.arange(words)[:, None] // 26 ** np.arange(6) % 26]
+    chance = np.random.default_rng(0)
+    with open(path, "wb") as file:
+        for _ in range(tokens // 10**6):
+            topics = chance.integers(100, size=(10**4, 3))[:, np.arange(100) % 5 % 3]
+            ranks = ((words / 100) ** chance.random((10**4, 100), np.float32)).astype(int) - 1
+            # A topic has its own word at each rank, and shares every other rank with the next topic.
+            text = spelled.view(np.uint64)[100 * ranks + (topics >> ranks % 2)].view(np.uint8)
+            text[:, -1, -1] = ord("\n")
+            file.write(text)
+    return path

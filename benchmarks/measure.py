@@ -65,14 +65,18 @@ def prepared(text: Path) -> Path:
     return corpus
 
 
+def metrics(folder: Path) -> list[dict[str, float]]:
+    """By sweep, from 0."""
+    rows = csv.DictReader(io.StringIO(run_hpcml("info", folder, "--csv").output))
+    return [{name: float(value) for name, value in row.items() if value} for row in rows]
+
+
 def sweep_seconds(
     folder: Path, after: int = 1, phases: Sequence[str] = ("compute", "wait", "io")
 ) -> float:
     """The mean over a run's later sweeps, but for the last, which pays for the snapshot."""
-    rows = list(csv.DictReader(io.StringIO(run_hpcml("info", folder, "--csv").output)))[
-        after + 1 : -1
-    ]
-    return sum(float(row[phase]) for row in rows for phase in phases) / len(rows)
+    rows = metrics(folder)[after + 1 : -1]
+    return sum(row[phase] for row in rows for phase in phases) / len(rows)
 
 
 def perplexity(folder: Path, test: Path) -> float:
@@ -94,7 +98,7 @@ def heading(name: str, description: str) -> str:
     vectors = "AVX-512" if "avx512f" in info else "AVX2" if "avx2" in info else platform.machine()
     return (
         f"# {description}\n\n`python -m benchmarks {name}`, {time.strftime('%Y-%m-%d')}, hpcml "
-        f"{hpcml.__version__}, {os.cpu_count()} cores of {cpu[1] if cpu else 'a CPU'} ({vectors}).\n"
+        f"{hpcml.__version__}, {os.cpu_count()} cores of {cpu[1] if cpu else '?'} ({vectors}).\n"
     )
 
 

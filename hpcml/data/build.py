@@ -46,7 +46,7 @@ class _Part:
         return combiner.counts(lexicon.words.strings(), world.rank)
 
     def batches(self, word_ids: np.ndarray, before: Counter[int]) -> Iterator[Any]:
-        """As `append_documents` takes them. Earlier ranks read `before` documents of each source."""
+        """For `append_documents`. Earlier ranks have read `before` documents of each source."""
         self._spool.seek(0)
         for index, has_ids in self._batches:
             lengths, tokens, *ids = (np.load(self._spool) for _ in range(4))

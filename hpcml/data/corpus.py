@@ -94,7 +94,7 @@ class Corpus:
         return int(self.starts[documents.stop] - self.starts[documents.start])
 
     def part(self, index: int, parts: int, within: range | None = None, padding: int = 0) -> range:
-        """One of `parts` runs of documents with equal numbers of tokens, plus `padding` for each."""
+        """One of `parts` runs of documents with equal tokens, counting `padding` more for each."""
         documents = range(self.n_documents) if within is None else within
 
         def weight(document: int) -> int:

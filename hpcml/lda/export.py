@@ -164,11 +164,12 @@ class _Exporter:
             self.write(folder / name, lines)
 
     def pyldavis(self, file: IO[bytes]) -> None:
-        """The arguments of pyLDAvis.prepare, as a .npz file. They are dense, so the root does it."""
+        """The arguments of pyLDAvis.prepare, as a .npz file. The root alone writes them."""
         model, corpus = self._model, self._corpus
         if (cells := model.n_topics * (corpus.n_words + corpus.n_documents)) > MAX_DENSE_CELLS:
             raise InputError(
-                f"pyLDAvis would need {cells:,} dense values, and the limit is 2^30. Use `hpcml lda report`."
+                f"pyLDAvis would need {cells:,} dense values, and the limit is 2^30. "
+                "Use `hpcml lda report`."
             )
         if self._world.is_root:
             counts, words = (

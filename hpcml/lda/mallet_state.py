@@ -28,7 +28,7 @@ def read_priors(path: Path) -> tuple[np.ndarray, float]:
 
 
 def read_tokens(path: Path, n_topics: int) -> Iterator[tuple[Strings, np.ndarray]]:
-    """Batches of words and their topics. The source may hold spaces, so lines are read from the right."""
+    """Batches of words and their topics. Read from the right, as a source may hold spaces."""
     for lines, error_at in TextFile(path).checked_lines():
         words, topics = [], []
         for index, line in enumerate(lines):

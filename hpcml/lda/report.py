@@ -93,8 +93,8 @@ def _page(
         "name": model.run.path.resolve().name,
         "facts": [
             manifest["data"]["summary"],
-            f"{model.n_topics:,} topics after {model.snapshot.step:,} sweeps of the {manifest['chosen']['sampler']} "
-            f"sampler. Alpha sums to {model.alpha.sum():.3g}, and beta is {model.beta:.3g}.",
+            f"{model.n_topics:,} topics after {model.snapshot.step:,} sweeps. "
+            f"Alpha sums to {model.alpha.sum():.3g}, and beta is {model.beta:.3g}.",
             f"The {len(shown):,} largest topics are listed." if len(shown) < model.n_topics else "",
         ],
         "topics": [

@@ -59,7 +59,7 @@ class LdaSettings(RunSettings):
     init: str = setting(
         "clusters",
         str,
-        "The first topics: from clusters of passages, random, drawn in turn, or an earlier model's.",
+        "The first topics: from clustered passages, random, drawn in turn, or an earlier model's.",
         metavar="clusters|random|forward|RUN|STATE.gz",
         fixed=True,
     )

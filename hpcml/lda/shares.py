@@ -10,7 +10,7 @@ from hpcml.kernels.rows import COLUMN, COUNT, SparseRows
 
 
 class Shares(NamedTuple):
-    """Document d has values[i] of topics[i] for i in its range, and others[d] alpha_k of the rest."""
+    """Document d has values[i] of topics[i] in its range, and others[d] x alpha_k of the rest."""
 
     starts: np.ndarray
     topics: np.ndarray

@@ -28,7 +28,7 @@ class Clock:
         self._subject = exchange.serve(self._on_report)
 
     def tick(self, call_meeting: bool = False) -> bool:
-        """End a step. If any rank calls a meeting, all get True at one step: this or a later one."""
+        """End a step. If any rank calls a meeting, all get True at this step or a later one."""
         self.step += 1
         self._exchange.flush()
         answer = self._exchange.ask(_KEEPER, self._subject, [np.array([self.step, call_meeting])])

@@ -64,8 +64,8 @@ def problems(ranks: list[Rank]) -> Iterator[str]:
     for (host, cores), sharers in Counter((rank.host, rank.cores) for rank in ranks).items():
         if sharers > len(cores):
             yield (
-                f"{sharers} ranks share {len(cores)} core(s) on {host}. Start fewer ranks there, or "
-                "undo the binding with `mpirun --bind-to none` or `srun --cpu-bind=none`."
+                f"{sharers} ranks share {len(cores)} core(s) on {host}. Start fewer ranks there, "
+                "or undo the binding with `mpirun --bind-to none` or `srun --cpu-bind=none`."
             )
     if len({(rank.library, rank.version) for rank in ranks}) > 1:
         yield "the ranks have different versions of MPI or hpcml. Use one environment on all hosts."
@@ -89,7 +89,7 @@ def _check_mpirun(library: str) -> Iterator[str]:
             [mpirun, "--version"], capture_output=True, text=True, timeout=30
         ).stdout
         if ("Open MPI" in version or "OpenRTE" in version) != library.startswith("Open MPI"):
-            yield f"{mpirun} does not belong to {library}. Put that library's mpirun first on the PATH."
+            yield f"{mpirun} does not belong to {library}. Put its own mpirun first on the PATH."
 
 
 def as_ranges(numbers: Iterable[int]) -> str:

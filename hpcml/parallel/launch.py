@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from hpcml.errors import InputError
 
-# How launchers say what they started. SLURM_NTASKS is no sign: a batch script's own commands see it.
+# How launchers say what they started. SLURM_NTASKS is no sign: a batch script sees it too.
 _RANK_VARIABLE_BY_SIZE_VARIABLE = {
     "PMI_SIZE": "PMI_RANK",
     "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",

@@ -47,7 +47,7 @@ class _Pool(NamedTuple):
 
 
 class CountStore:
-    """The hybrid store: dense rows for frequent keys, and sorted (column, count) cells for the rest.
+    """The hybrid store: dense rows for frequent keys, sorted (column, count) cells for the rest.
 
     A row whose counts sum to at most n never has more than n cells. So every row gets its room
     once, from one pool, in whichever form is smaller.

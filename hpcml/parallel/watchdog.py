@@ -71,7 +71,8 @@ class _Watchdog:
             )
             log.warning(
                 f"Rank {self._world.rank} has waited {math.floor(longest)} s for "
-                f"{names or 'ranks that are waiting too'}. {ending}, and can go on from its last snapshot."
+                f"{names or 'ranks that are waiting too'}. {ending}, "
+                "and can go on from its last snapshot."
             )
             if longest > self._limit:
                 launch.abort(STOPPED_EARLY)

@@ -125,7 +125,7 @@ class World:
         return array
 
     def allgather(self, value: T) -> list[T]:
-        """For Python values of up to 2 GiB in all. MPI's blocking call would spin, and not serve."""
+        """For Python values of up to 2 GiB in all. The blocking call would spin, and not serve."""
         own, sizes = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.empty(self.size, np.int64)
         self.wait(self.comm.Iallgather(np.array([len(own)]), sizes).Test)
         joined, starts = np.empty(sizes.sum(), np.uint8), np.cumsum([0, *sizes])

@@ -54,7 +54,7 @@ class Snapshot:
         return np.concatenate(parts)
 
     def mapped(self, rank: int, names: Iterable[str]) -> list[np.ndarray]:
-        """One rank's arrays, mapped into memory. They stay readable when the snapshot is deleted."""
+        """One rank's arrays, mapped into memory. They outlive the snapshot's deletion."""
         with self._open(rank) as file:
             whole = np.asarray(np.memmap(file.filename, np.uint8, "r"))
             arrays = [file[name] for name in names]

@@ -129,7 +129,8 @@ def test_a_terminal_gets_a_bar_even_through_mpirun(text_file, tmp_path):
 
 def test_the_doctor_lists_ranks_and_finds_crowded_cores():
     assert "No problem found" in hpcml("doctor").stdout
-    crowded = "import os, hpcml.cli as c; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); c.main()"
+    core = min(os.sched_getaffinity(0))
+    crowded = f"import os, hpcml.cli as c; os.sched_setaffinity(0, [{core}]); c.main()"
     report = python("-c", crowded, "doctor", ranks=2, status=1).stdout
     assert "2 on 1 host(s)" in report and "mpirun" in report and "2 ranks share 1 core(s)" in report
 

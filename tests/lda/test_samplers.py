@@ -50,7 +50,7 @@ def conditional_p_value(name, n_topics, entries, dtype=None, draws=3000):
     expected = draws * exact / exact.sum()
     steps = 40 if name in ("alias", "light") else 1
     drawn = [chain.sweep(key, 1, steps)[0] for key in key_of(entries, np.arange(draws))]
-    # Likely topics stand alone. The others are pooled: those in the document, and 3 ranges of the rest.
+    # Likely topics stand alone. The others are pooled: the document's, and 3 ranges of the rest.
     pools = np.where(in_document > 0, 3, np.arange(n_topics) * 3 // n_topics)
     bins = np.unique(np.where(expected >= 8, 4 + np.arange(n_topics), pools), return_inverse=True)[
         1

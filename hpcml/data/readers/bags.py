@@ -31,7 +31,8 @@ class Bags(FileSource):
         self.vocabulary = Path(settings.vocabulary) if settings.vocabulary else _beside(file.path)
         if self.vocabulary is None:
             log.info(
-                f"{self.name} has no vocabulary beside it, so its words are their ids. --vocabulary names them."
+                f"{self.name} has no vocabulary beside it, so its words are their ids. "
+                "--vocabulary names them."
             )
 
     def names(self) -> tuple[np.ndarray, Strings]:
@@ -70,7 +71,8 @@ class _Namer:
         for bad in np.flatnonzero(numbers == MISSING)[:1]:
             raise error_at(
                 lines[bad],
-                f"the word id {ids[bad]} is not in {self._source.vocabulary}. Give this file's own --vocabulary",
+                f"the word id {ids[bad]} is not in {self._source.vocabulary}. "
+                "Give this file's own --vocabulary",
             )
         return numbers
 
@@ -130,7 +132,8 @@ class LdaC(Bags):
             if stated != found:
                 raise error_at(
                     index,
-                    f"it states {stated} pairs but has {found}. Is the file cut short, or --format lightlda",
+                    f"it states {stated} pairs but has {found}. "
+                    "If the file is not cut short, try --format lightlda",
                 )
 
 
@@ -185,7 +188,8 @@ class Uci(Bags):
             held, done = cells[cells[:, 0] > whole], whole
         if seen != n_cells:
             raise InputError(
-                f"{self.name} has {seen:,} counts, but its header states {n_cells:,}. Is it cut short?"
+                f"{self.name} has {seen:,} counts, but its header states {n_cells:,}. "
+                "Is it cut short?"
             )
         yield from self._documents(held, done, n_documents)
 
@@ -194,7 +198,8 @@ class Uci(Bags):
         places = _filled(lines)[:3]
         if len(places) < 3 or not all(re.fullmatch(_NUMBER, lines[at].strip()) for at in places):
             raise InputError(
-                f"{self.name} must start with three lines: the numbers of documents, words and counts."
+                f"{self.name} must start with three lines: "
+                "the numbers of documents, words and counts."
             )
         header = [int(lines[at]) for at in places]
         _check_shape(self.name, header[0], header[1])

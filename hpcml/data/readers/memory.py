@@ -62,8 +62,8 @@ class Counts:
         bad = ~((counts >= 0) & (counts <= MAX_DOCUMENT_TOKENS) & (counts == np.floor(counts)))
         if bad.any():
             raise InputError(
-                f"{name} holds {counts[bad][0]:g}, which is no count of words. Give whole numbers from "
-                "0 up, as CountVectorizer does, not tf-idf weights."
+                f"{name} holds {counts[bad][0]:g}, which is no count of words. Give whole "
+                "numbers from 0 up, as CountVectorizer does, not tf-idf weights."
             )
 
     def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:

@@ -37,10 +37,10 @@ class Columns(NamedTuple):
 
         def only(found: list[str], option: str, given: str | None) -> str:
             if len(found) != 1:
+                listed = ", ".join(f"{name!r:.40}" for name in names[:100])
                 problem = f"has no one column {given!r}" if given else "has no clear column of text"
                 raise InputError(
-                    f"{source} {problem}. Its header has {', '.join(f'{n!r:.40}' for n in names[:40])}. "
-                    f"Name one with {option}."
+                    f"{source} {problem}. Its header has {listed}. Name one with {option}."
                 )
             return found[0]
 

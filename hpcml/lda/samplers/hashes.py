@@ -57,7 +57,8 @@ class Hash(NamedTuple):
 @inline
 def hash_of(documents: DocumentHashes, document: Any) -> Hash:
     starts = documents.starts
-    return Hash(documents.entries, uint64(starts[document]), uint64(starts[document + 1]))
+    first, last = starts[uint64(document)], starts[uint64(document) + uint64(1)]
+    return Hash(documents.entries, uint64(first), uint64(last))
 
 
 @inline

@@ -7,6 +7,7 @@ counting the token itself, as the published code does, would bias the chain.
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy import float32, int64, uint64
 
 from hpcml.kernels import alias
@@ -14,104 +15,122 @@ from hpcml.kernels.alias import AliasTable
 from hpcml.kernels.compile import inline, kernel
 from hpcml.kernels.random import bits, uniform, uniform32
 from hpcml.kernels.tally import Tally
-from hpcml.kernels.vector import choose, prefetch
+from hpcml.kernels.vector import choose, keep_rolled, prefetch
 from hpcml.lda.samplers.entries import count_at
 from hpcml.lda.samplers.hashes import DocumentHashes, decrement, hash_of, home_of, increment, probe
 from hpcml.lda.samplers.proposal import WordProposal, prepare, propose, weight_of
-from hpcml.lda.samplers.word import Task, add_row, count_token, emit_deltas, slots_of, word_factor
+from hpcml.lda.samplers.word import Task, add_row, count_token, emit_deltas, word_factor
 
-_TOKENS_AHEAD = 6
+_BATCH = 24  # tokens of a word whose memory is asked for together
+_TOKENS_AHEAD = 32
 
 
-class _Prior(NamedTuple):
-    table: AliasTable  # of alpha
-    mass: float
+class _State(NamedTuple):
+    counts: Tally  # n_wk
+    proposal: WordProposal
+    prior: AliasTable  # of alpha
+    choices: np.ndarray  # [token of the batch, step]
+    first_step: int  # even steps propose from the word, and odd ones from the document
 
 
 def sample(task: Task, documents: DocumentHashes, mh_steps: int) -> None:
     n_topics = len(task.totals)
-    table = AliasTable.with_room(n_topics)
-    table.keep[:] = task.alpha[:n_topics]
-    _sample(task, documents, Tally.zeros(n_topics), WordProposal.for_task(task, 1), table, mh_steps)
+    prior = AliasTable.with_room(n_topics)
+    prior.keep[:] = task.alpha[:n_topics]
+    first_step = int(task.key) % 2 * (mh_steps % 2)  # an odd cycle starts now here, now there
+    choices = np.empty((_BATCH, mh_steps), np.int64)
+    proposal = WordProposal.for_task(task, 1)
+    _sample(task, documents, _State(Tally.zeros(n_topics), proposal, prior, choices, first_step))
 
 
 @inline
-def _prefetch_later(task: Task, documents: DocumentHashes, token: Any) -> None:
-    """In two stages, since a document's place must arrive before its table can be asked for."""
-    last = uint64(len(documents.topics) - 1)
-    far = documents.document_of[min(token + uint64(2 * _TOKENS_AHEAD), last)]
-    prefetch(documents.starts, far)
-    prefetch(documents.token_starts, far)
-    near = min(token + uint64(_TOKENS_AHEAD), last)
-    document = documents.document_of[near]
-    prefetch(documents.entries, home_of(hash_of(documents, document), task.tokens.topics[near]))
-    prefetch(documents.topics, documents.position_of[near])
-    for line in range(4):
-        prefetch(documents.topics, documents.token_starts[document] + 32 * line)
-
-
-@inline
-def propose_from_document(documents: DocumentHashes, token: Any, prior: _Prior, key: Any) -> Any:
-    """A topic with weights n_dk + alpha_k, where n_dk counts the other tokens."""
-    document = documents.document_of[token]
+def _choose_in_document(
+    documents: DocumentHashes, token: Any, prior: AliasTable, prior_mass: float, key: Any
+) -> Any:
+    """With weights n_dk + alpha_k: another token's position, or a topic k from alpha, as ~k."""
+    document = uint64(documents.document_of[token])
     first = documents.token_starts[document]
-    others = documents.token_starts[document + 1] - first - 1
-    other = int64(uniform(key) * (others + prior.mass))
-    if other >= others:
-        return alias.draw(prior.table, len(prior.table.keep), bits(key, 1))
-    position = first + other
-    return uint64(documents.topics[uint64(position + (position >= documents.position_of[token]))])
+    others = documents.token_starts[document + uint64(1)] - first - 1
+    other = int64(uniform(key) * (others + prior_mass))
+    position = first + min(other, others - 1)
+    position += position >= documents.position_of[token]
+    prefetch(documents.topics, position)
+    return choose(
+        other < others, position, ~int64(alias.draw(prior, len(prior.keep), bits(key, 1)))
+    )
 
 
 @inline
-def _document_factor(task: Task, table: Any, own: Any, topic: Any) -> Any:
+def _choose_ahead(
+    task: Task,
+    documents: DocumentHashes,
+    state: _State,
+    mass: float,
+    word: int,
+    token: Any,
+    row: Any,
+) -> None:
+    """No choice depends on the tokens just before, so a batch's cache misses can overlap."""
+    later = documents.document_of[
+        min(token + uint64(_TOKENS_AHEAD), uint64(len(documents.topics) - 1))
+    ]
+    prefetch(documents.starts, later)
+    prefetch(documents.token_starts, later)
+    table, own = hash_of(documents, documents.document_of[token]), uint64(task.tokens.topics[token])
+    prefetch(table.entries, home_of(table, own))
+    prefetch(documents.topics, documents.position_of[token])
+    for step in range(state.choices.shape[1]):
+        keep_rolled()
+        key = bits(task.key + token, 2 * step)
+        if (state.first_step + step) % 2:
+            state.choices[row, step] = _choose_in_document(documents, token, state.prior, mass, key)
+        else:
+            state.choices[row, step] = topic = propose(task, state.proposal, word, own, key)
+            prefetch(table.entries, home_of(table, topic))
+
+
+@inline
+def _over_proposal(task: Task, state: _State, table: Any, own: Any, topic: Any) -> Any:
+    """The document factor of p(topic), over the topic's weight in the word proposal."""
     count = int64(count_at(table.entries, probe(table, topic))) - (topic == own)
-    return float32(count) + task.alpha[topic]
+    return (float32(count) + task.alpha[topic]) / weight_of(task, state.proposal, own, topic)
+
+
+@inline
+def _resample(task: Task, documents: DocumentHashes, state: _State, token: Any, row: Any) -> None:
+    table = hash_of(documents, documents.document_of[token])
+    new = old = uint64(task.tokens.topics[token])
+    for step in range(state.choices.shape[1]):
+        keep_rolled()
+        choice, from_document = state.choices[row, step], (state.first_step + step) % 2
+        topic = uint64(choice)
+        if from_document:
+            topic = choose(choice < 0, uint64(~choice), documents.topics[uint64(max(choice, 0))])
+        held = word_factor(task, state.counts, new, new == old)
+        offered = word_factor(task, state.counts, topic, topic == old)
+        if not from_document:  # which would cancel the document factor
+            held *= _over_proposal(task, state, table, old, new)
+            offered *= _over_proposal(task, state, table, old, topic)
+        new = choose(uniform32(bits(task.key + token, 2 * step + 1)) * held < offered, topic, new)
+    if new != old:
+        task.tokens.topics[token] = documents.topics[documents.position_of[token]] = new
+        count_token(task, state.counts, old, -1)
+        count_token(task, state.counts, new, 1)
+        increment(table, new)
+        decrement(table, probe(table, old))
 
 
 @kernel
-def _sample(
-    task: Task,
-    documents: DocumentHashes,
-    counts: Tally,
-    proposal: WordProposal,
-    alpha_table: AliasTable,
-    steps: int,
-) -> None:
-    topics, prior = (
-        task.tokens.topics,
-        _Prior(alpha_table, alias.build(alpha_table, len(task.totals))),
-    )
-    # With an odd number of steps, sweeps differ in which proposal comes first.
-    first_step = int64(task.key & uint64(1)) * (steps % 2)
+def _sample(task: Task, documents: DocumentHashes, state: _State) -> None:
+    prior_mass = alias.build(state.prior, len(task.totals))
     for word in range(len(task.row_of)):
-        add_row(task, word, 1, counts.sums)
-        prepare(task, proposal, word)
-        for token in slots_of(task, word):
-            _prefetch_later(task, documents, token)
-            table, key = hash_of(documents, documents.document_of[token]), bits(task.key, token)
-            new = old = uint64(topics[token])
-            count_token(task, counts, old, -1)
-            for step in range(first_step, first_step + steps):
-                key = bits(key, 3)
-                from_word = step % 2 == 0
-                if from_word:
-                    topic = propose(task, proposal, word, old, bits(key, 4))
-                else:
-                    topic = propose_from_document(documents, token, prior, bits(key, 4))
-                # The document factor cancels against the document proposal.
-                held, offered = word_factor(task, counts, new), word_factor(task, counts, topic)
-                if from_word:
-                    held *= _document_factor(task, table, old, new) / weight_of(
-                        task, proposal, old, new
-                    )
-                    offered *= _document_factor(task, table, old, topic) / weight_of(
-                        task, proposal, old, topic
-                    )
-                new = choose(uniform32(key) * held < offered, topic, new)
-            count_token(task, counts, new, 1)
-            if new != old:
-                topics[token] = documents.topics[documents.position_of[token]] = new
-                decrement(table, probe(table, old))
-                increment(table, new)
-        emit_deltas(task, word, counts)
+        add_row(task, word, 1, state.counts.sums)
+        prepare(task, state.proposal, word)
+        end = uint64(task.tokens.starts[word + 1])
+        for first in range(uint64(task.tokens.starts[word]), end, uint64(_BATCH)):
+            size = min(uint64(_BATCH), end - first)
+            for row in range(size):
+                _choose_ahead(task, documents, state, prior_mass, word, first + row, row)
+            for row in range(size):
+                _resample(task, documents, state, first + row, row)
+        emit_deltas(task, word, state.counts)
