@@ -125,7 +125,7 @@ def generated(path: Path, tokens: int, words: int = 100_000) -> Path:
         for _ in range(tokens // 10**6):
             topics = chance.integers(100, size=(10**4, 3))[:, np.arange(100) % 5 % 3]
             ranks = ((words / 100) ** chance.random((10**4, 100), np.float32)).astype(int) - 1
-            # A topic has its own word at each rank, and shares every other rank with the next topic.
+            # A topic has its own word at each rank, but shares those of odd rank with another.
             text = spelled.view(np.uint64)[100 * ranks + (topics >> ranks % 2)].view(np.uint8)
             text[:, -1, -1] = ord("\n")
             file.write(text)

@@ -45,7 +45,7 @@ def _building(folder: Path) -> Iterator[tuple[str, str]]:
     build = ["corpus", "build", raw_mix(), "-o", folder / "mix.h5"]
     ours = min(run_hpcml(*build, ranks=2).seconds for _ in range(2))
     theirs = run([sys.executable, "-c", COUNT_VECTORIZER, raw_mix()], cores=2).seconds
-    what = f"`corpus build` of raw mix on 2 ranks, {ours:.2f} s, against CountVectorizer's {theirs:.1f} s"
+    what = f"`corpus build` of raw mix on 2 ranks ({ours:.2f} s); CountVectorizer ({theirs:.1f} s)"
     yield what, at_least(theirs / ours, 3)
 
 

@@ -22,7 +22,7 @@ def _ip(*words: str) -> str:
 
 @contextmanager
 def two_hosts(folder: Path) -> Iterator[list]:
-    """Joined by one limited cable and to nothing else. Gives the command that starts a rank on each."""
+    """Joined by one limited cable, and to nothing else. Gives an mpirun for a rank on each."""
     one, other = HOSTS.values()
     try:
         for name in HOSTS.values():

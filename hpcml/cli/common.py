@@ -1,8 +1,7 @@
 """What the commands share: options made from settings, and the job's world."""
 
 import gc
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -62,7 +61,14 @@ def job_world() -> "World":
     return World(launch.whole_job())
 
 
-def refuse_to_overwrite(output: Path | None, inputs: tuple[Path, ...], world: "World") -> None:
+def check_apart(output: Path | None, inputs: Iterable[Path], world: "World") -> None:
+    """Collective. Output must neither replace an input, nor become part of one."""
     with world.together():
-        if output and output.exists() and any(os.path.samefile(output, path) for path in inputs):
-            raise InputError(f"{output} is an input, and would be overwritten. Give another -o.")
+        for path in filter(Path.exists, inputs) if output and world.is_root else ():
+            assert output is not None
+            if path.is_dir() and output.resolve().is_relative_to(path.resolve()):
+                raise InputError(f"{output} would be read as part of {path}. Give another -o.")
+            if output.exists() and output.samefile(path):
+                raise InputError(
+                    f"{output} is an input, and would be overwritten. Give another -o."
+                )

@@ -8,11 +8,11 @@ import click
 
 from hpcml.cli.common import (
     PATH,
+    check_apart,
     checked,
     inputs_argument,
     job_world,
     options_of,
-    refuse_to_overwrite,
 )
 from hpcml.data.settings import CorpusSettings
 from hpcml.errors import InputError
@@ -39,7 +39,7 @@ def build(inputs: tuple[Path, ...], output: Path, **options: Any) -> None:
 
     world = job_world()
     given = find_input(list(inputs), settings, world)
-    refuse_to_overwrite(output, inputs, world)
+    check_apart(output, inputs, world)
     with world.together():
         if given.corpus:
             raise InputError(f"{given.corpus} is a corpus file already. Train on it as it is.")

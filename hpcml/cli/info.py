@@ -22,7 +22,7 @@ def info(run: Path, as_csv: bool) -> None:
     world = job_world()
     with world.together():
         manifest = Run(run).manifest
-    snapshot = latest_snapshot(run, world)
+    snapshot = latest_snapshot(run, world, skipped=["topics"])
     steps = snapshot.manifest["metrics"]["steps"] if snapshot else []
     if not world.is_root:
         return

@@ -7,12 +7,12 @@ import click
 
 from hpcml.cli.common import (
     PATH,
+    check_apart,
     checked,
     inputs_argument,
     job_world,
     options_of,
     output_option,
-    refuse_to_overwrite,
     run_argument,
 )
 from hpcml.data.settings import CorpusSettings, ReadingSettings
@@ -49,6 +49,7 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     from hpcml.lda.train import train
 
     world = job_world()
+    check_apart(output, inputs, world)
     stop = train(find_input(list(inputs), reading, world), output, settings, world)
     return STOPPED_EARLY if stop else 0
 
@@ -95,8 +96,8 @@ def infer(
     from hpcml.lda.saved import SavedModel
 
     world = job_world()
-    refuse_to_overwrite(output, inputs, world)
     model = SavedModel(run, world)
+    check_apart(output, [*inputs, *model.run.files()], world)
     with model.reading(list(inputs), reading, world, near=output) as documents:
         _note_coverage(documents, world)
         write_shares(
@@ -133,6 +134,12 @@ def evaluate(run: Path, inputs: tuple[Path, ...], **options: Any) -> None:
 
 
 def _note_coverage(documents: "NewDocuments", world: "World") -> None:
+    with world.together():
+        if documents.all_tokens and not documents.known_tokens:
+            raise InputError(
+                "The model knows none of the input's words. If the input has word ids, name them "
+                "with --vocabulary. If the model was trained --pretokenized, tokenise it alike."
+            )
     world.note(
         f"{documents.corpus.n_documents:,} documents. The model's vocabulary has "
         f"{documents.known_tokens:,} of their {documents.all_tokens:,} tokens."
@@ -150,7 +157,9 @@ def export(run: Path, name: str, output: Path | None, top: int | None) -> None:
     from hpcml.lda.saved import SavedModel
 
     world = job_world()
-    export(SavedModel(run, world, with_topics=True), name, output, top, world)
+    model = SavedModel(run, world, with_topics=True)
+    check_apart(output, model.run.files(), world)
+    export(model, name, output, top, world)
 
 
 @lda.command()
@@ -162,4 +171,6 @@ def report(run: Path, output: Path | None) -> None:
     from hpcml.lda.saved import SavedModel
 
     world = job_world()
-    write_report(SavedModel(run, world, with_topics=True), output, world)
+    model = SavedModel(run, world, with_topics=True)
+    check_apart(output, model.run.files(), world)
+    write_report(model, output, world)

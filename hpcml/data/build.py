@@ -81,7 +81,7 @@ def build_corpus(given: Input, path: Path, world: World, allow_empty: bool = Fal
     ):
         part = _Part(given, spool)
         with world.together():
-            sieve = Sieve(given.settings, given.words)
+            sieve = Sieve(given.settings, given.words, given.are_counts)
             local = part.read(world)
         documents = world.allgather(part.documents)
         n_documents = sum(each.total() for each in documents)
@@ -94,7 +94,8 @@ def build_corpus(given: Input, path: Path, world: World, allow_empty: bool = Fal
                 raise InputError(
                     f"The input has no words to learn from.{_dropped(vocabulary.dropped)}{mend}"
                 )
-        about = {"settings": given.settings.fixed(), "dropped": vocabulary.dropped}
+        about: dict[str, Any] = {"settings": given.settings.fixed(), "dropped": vocabulary.dropped}
+        about["words_were_given"] = given.words is not None
         world.on_root(lambda: corpus.create_corpus(draft, *vocabulary[:2], about))
         word_ids = Numbering(vocabulary.words).find(local.words.spans())
         before = sum(documents[: world.rank], Counter[int]())

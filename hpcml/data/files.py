@@ -56,7 +56,7 @@ class TextFile:
 
     @contextmanager
     def as_utf8(self) -> Iterator[Path]:
-        """A plain copy, so that libraries' readers take the same files as hpcml's own."""
+        """A plain copy, so that a library's reader takes the same files as hpcml's own."""
         with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy:
             for lines in self.lines():
                 copy.write("\n".join(lines) + "\n")

@@ -31,6 +31,7 @@ class Input:
     corpus: Path | None = None
     sources: Sequence[Source] = ()
     words: Strings | None = None  # the vocabulary, where the input settles it
+    are_counts: bool = False  # so its words are kept as they are
     shared: bool = True  # whether all ranks have the same sources, or each its own
     stamp: str | None = None  # the same as long as the files and settings are
 
@@ -48,23 +49,47 @@ class Input:
 def find_input(data: Any, settings: CorpusSettings, world: World, columns: Any = None) -> Input:
     """Collective. `data` is one or more paths, or this rank's own documents.
 
-    `columns` names the columns of a matrix, if the vocabulary setting does not.
+    `columns()` names the columns of a matrix, if the vocabulary setting does not.
     """
     with world.together():
         data = _as_list_or_matrix(data)
-    if all(world.allgather(_are_paths(data))):
-        return world.on_root(lambda: _from_paths([Path(path) for path in data], settings))
+    paths = world.allgather([Path(path) for path in data] if _are_paths(data) else [])
+    if any(paths):
+        if any(each != paths[0] for each in paths):
+            raise InputError("Give all ranks the same paths. They divide the files themselves.")
+        return world.on_root(lambda: _from_paths(paths[0], settings))
     with world.together():
-        words = read_words(settings) if settings.vocabulary else None
-        source = Documents(data) if isinstance(data, list) else Counts(data, words or columns)
-    is_matrix = isinstance(source, Counts)
-    kind = source.words.size() if isinstance(source, Counts) else source.are_texts
-    kinds = world.allgather((is_matrix, kind) if is_matrix or source.size else None)
-    if len(set(kinds) - {None}) > 1 or (None in kinds and any(k and k[0] for k in kinds)):
+        given = _from_memory(data, settings, columns)
+    # A rank with no documents cannot tell what kind they are, and follows the others.
+    kinds = [kind for kind in world.allgather(_kind_of(given)) if kind]
+    if len(set(kinds)) > 1:
         raise InputError("The ranks must all give the same kind of X, with the same columns.")
-    settings = replace(settings, pretokenized=settings.pretokenized or (False, True) not in kinds)
-    words = source.words if isinstance(source, Counts) else words
-    return Input(settings, sources=[source], words=words, shared=False)
+    if kinds and kinds[0][0] is not None and not given.are_counts:
+        raise InputError("A rank with no documents must give a matrix with no rows.")
+    return replace(given, settings=replace(settings, pretokenized=kinds[0][1])) if kinds else given
+
+
+def _kind_of(given: Input) -> tuple[int | None, bool] | None:
+    """A matrix's columns, and whether the documents come as tokens."""
+    columns = given.words.size() if given.words and given.are_counts else None
+    return (
+        (columns, given.settings.pretokenized)
+        if given.sources[0].size or given.are_counts
+        else None
+    )
+
+
+def _from_memory(data: Any, settings: CorpusSettings, columns: Any) -> Input:
+    if isinstance(data, list):
+        documents = Documents(data)
+        settings = replace(settings, pretokenized=settings.pretokenized or not documents.are_texts)
+        words = read_words(settings) if settings.vocabulary else None
+        return Input(settings, sources=[documents], words=words, shared=False)
+    if settings.vocabulary:
+        counts = Counts(data, read_words(replace(settings, pretokenized=True)))
+    else:
+        counts = Counts(data, columns and columns())
+    return Input(settings, sources=[counts], words=counts.words, are_counts=True, shared=False)
 
 
 def _as_list_or_matrix(data: Any) -> Any:
@@ -76,8 +101,9 @@ def _as_list_or_matrix(data: Any) -> Any:
         matrix = np.asarray(data)
         if matrix.dtype.kind in "biuf":
             return matrix
-        if hasattr(data, "columns"):
+        if matrix.shape[1:] != (1,):
             raise InputError("X is a table. Give the one column that holds the text.")
+        return list(matrix[:, 0])
     try:
         return list(data)
     except TypeError:
@@ -87,12 +113,13 @@ def _as_list_or_matrix(data: Any) -> Any:
 
 
 def _are_paths(data: Any) -> bool:
-    """Strings are texts, unless each names a file or looks as if it were meant to."""
+    """Strings in a list are texts, unless each is plainly the name of a file."""
 
     def is_path(item: Any) -> bool:
         if not isinstance(item, str):
             return isinstance(item, os.PathLike)
-        return bool(re.fullmatch(r"\S+\.\w{1,7}", item)) or os.path.exists(item)
+        has_place = bool(re.search(r"\w[./]|[./]\w", item)) and os.path.exists(item)
+        return has_place or bool(re.fullmatch(r"[^\s:]+\.(txt|gz|[ct]sv|jsonl|parquet|h5)", item))
 
     return isinstance(data, list) and bool(data) and all(map(is_path, data))
 
@@ -126,7 +153,7 @@ def _from_paths(paths: list[Path], settings: CorpusSettings) -> Input:
         raise InputError(f"{bags[0].name} holds counts, and other inputs text. Give one kind.")
     stamp = _stamp(files + [bag.vocabulary for bag in bags if bag.vocabulary], settings)
     if bags:
-        return Input(replace(settings, pretokenized=True), sources=sources, stamp=stamp)
+        return Input(settings, sources=sources, are_counts=True, stamp=stamp)
     words = read_words(settings) if settings.vocabulary else None
     return Input(settings, sources=sources, words=words, stamp=stamp)
 

@@ -82,15 +82,15 @@ def shared_folder(world: World, near: Path | None = None) -> Iterator[Path]:
 
 
 def write_in_rank_order(
-    path: Path | None, world: World, write: Callable[[IO[bytes]], None], gzipped: bool = False
+    path: Path | None, world: World, write: Callable[[IO[bytes]], None]
 ) -> None:
     """Collective. All ranks write at once, and their parts are joined in `path` or on stdout.
 
-    A name that ends in .gz is gzipped too.
+    A name that ends in .gz is gzipped.
     """
     if path is None:
         with shared_folder(world) as folder:
-            write_in_rank_order(folder / "output", world, write, gzipped)
+            write_in_rank_order(folder / "output", world, write)
             if world.is_root:
                 with open(folder / "output", "rb") as file:
                     shutil.copyfileobj(file, sys.stdout.buffer)
@@ -98,7 +98,7 @@ def write_in_rank_order(
     with replacing(path, world) as draft:
         with world.together():
             part = open(draft, "wb") if world.is_root else tempfile.TemporaryFile(dir=draft.parent)  # noqa: SIM115
-            if gzipped or path.suffix.lower() == ".gz":
+            if path.suffix.lower() == ".gz":
                 with gzip.GzipFile("", "wb", 1, part, mtime=0) as zipped:
                     write(cast(IO[bytes], zipped))
             else:

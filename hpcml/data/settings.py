@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hpcml.settings import Settings, setting
+from hpcml.settings import Settings, flag, setting
 
 FORMATS = (
     "auto",
@@ -21,7 +21,7 @@ FORMATS = (
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ReadingSettings(Settings):
-    """Where in the files the documents are."""
+    """Where in the files the documents and their tokens are."""
 
     format: str = setting("auto", str, "auto goes by the file's name.", choices=FORMATS)
     text_column: str | None = setting(
@@ -36,6 +36,9 @@ class ReadingSettings(Settings):
         "A word a line. For text, keep just these, in this order. For counts, they name the ids.",
         metavar="FILE",
     )
+    pretokenized: bool = setting(
+        False, bool, "Split on white space, and keep every token as it is.", fixed=True
+    )
     encoding: str | None = setting(
         None, str, "Of the input files. [default: UTF-8, -16 or -32]", metavar="NAME"
     )
@@ -45,9 +48,6 @@ class ReadingSettings(Settings):
 class CorpusSettings(ReadingSettings):
     """Which of their words are kept."""
 
-    pretokenized: bool = setting(
-        False, bool, "Split on white space, and keep every token as it is.", fixed=True
-    )
     stopwords: str | None = setting(
         None,
         str,
@@ -80,3 +80,8 @@ class CorpusSettings(ReadingSettings):
     max_words: int | None = setting(
         None, int, "Keep only so many of the most frequent words.", low=1, fixed=True
     )
+
+    def word_limits(self) -> list[str]:
+        """The options given that drop words."""
+        names = ("stopwords", "min_count", "min_length", "max_share", "max_words")
+        return [flag(name) for name in names if getattr(self, name) not in (None, "none", 1)]

@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -31,7 +31,11 @@ class Shelf(Generic[Block]):
     last round's blocks and reads the next round's while this round is in use.
     """
 
-    def __init__(self, size: int, capacity: int, folder: Path, world: World) -> None:
+    def __init__(
+        self, size: int, capacity: int, folder: Path, world: World, changing: Container[str]
+    ) -> None:
+        """Only the vectors named in `changing` are written a second time."""
+        self._changing = changing
         self._capacity, self._folder, self._world = capacity, folder, world
         self._loaded: list[Future[Block] | None] = [None] * size
         self._stored: list[Any] = [None] * size
@@ -108,14 +112,16 @@ class Shelf(Generic[Block]):
         old, self._stored[index] = self._stored[index], OSError(0, "a block could not be written")
         self._stored[index] = self._write(job.result(), old)
 
-    def _write(self, part: Any, old: Any) -> Any:
+    def _write(self, part: Any, old: Any, name: str = "") -> Any:
         """Over the part's old place, if that fits."""
         if not isinstance(part, np.ndarray):
             olds = old if type(old) is type(part) else [None] * len(part)
-            return type(part)(*map(self._write, part, olds))
+            return type(part)(*map(self._write, part, olds, part._fields))
         if not isinstance(old, _Stored) or (old.size, old.dtype) != (part.size, part.dtype):
             old = _Stored(self._end, part.size, part.dtype)
             self._end += round_up(part.nbytes, CACHE_LINE)
+        elif name not in self._changing:
+            return old
         self._transfer("write", old, part)
         return old
 

@@ -32,7 +32,7 @@ def joined_rows(starts: np.ndarray, items: Any, separator: str) -> pa.Array:
 
 def without_spaces(texts: Strings) -> pa.Array:
     """For formats whose fields are parted by white space. It becomes an underscore."""
-    return compute.replace_substring_regex(as_text(texts), r"[\s\pZ]", "_")
+    return compute.replace_substring_regex(as_text(texts), r"[\s\pZ]|^$", "_")
 
 
 def write_lines(file: IO[bytes], lines: pa.Array) -> None:

@@ -99,11 +99,16 @@ class Vocabulary(NamedTuple):
 class Sieve:
     """Chooses the vocabulary. Making one reads the stop words."""
 
-    def __init__(self, settings: CorpusSettings, given: Strings | None) -> None:
+    def __init__(self, settings: CorpusSettings, given: Strings | None, are_counts: bool) -> None:
         self._settings, self._given = settings, given
-        self._tokenizer = Tokenizer(settings.pretokenized)
+        self._as_given = settings.pretokenized or are_counts
+        if given is not None and (limits := settings.word_limits()):
+            raise InputError(
+                f"{limits[0]} cannot apply: --vocabulary or the matrix has settled the words."
+            )
+        self._tokenizer = Tokenizer(self._as_given)
         self._stop_words = Numbering()
-        name = settings.stopwords or ("none" if settings.pretokenized else "english")
+        name = settings.stopwords or ("none" if self._as_given else "english")
         if name != "none":
             path = Path(__file__).with_name("english.txt") if name == "english" else Path(name)
             if not path.is_file():
@@ -137,13 +142,13 @@ class Sieve:
         if self._given is not None:
             return {"outside the vocabulary": Numbering(self._given).find(spans) == MISSING}
         min_count, min_length = min(1 + tokens // _TOKENS_PER_MIN_COUNT, 5), 2
-        if settings.pretokenized:
+        if self._as_given:
             min_count = min_length = 1
         min_count, min_length = settings.min_count or min_count, settings.min_length or min_length
         characters, letters = self._tokenizer.measure(owned.words)
         return {
             "stop words": self._stop_words.find(spans) != MISSING,
-            "numbers": (letters == 0) & (not settings.pretokenized),
+            "numbers": (letters == 0) & (not self._as_given),
             f"under --min-length {min_length}": characters < min_length,
             f"under --min-count {min_count}": owned.tokens < min_count,
             f"over --max-share {settings.max_share}": owned.documents

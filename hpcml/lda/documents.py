@@ -20,6 +20,9 @@ def is_held_out(documents: range, share: float) -> np.ndarray:
     return uniform(key_of(np.arange(documents.start, documents.stop))) < share
 
 
+CHANGING = ("topics", "entries")  # the vectors of a block that sampling changes
+
+
 class Block(NamedTuple):
     tokens: Tokens
     documents: Any  # their topic counts, as the sampler keeps them

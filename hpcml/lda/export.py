@@ -22,6 +22,9 @@ _TOPIC_KEYS = 20
 
 def export(model: SavedModel, name: str, path: Path | None, top: int | None, world: World) -> None:
     """Collective."""
+    with world.together():
+        if name == "mallet-state" and not (path and path.suffix == ".gz"):
+            raise InputError("MALLET's state is gzipped. Give -o a name that ends in .gz.")
     with closing(Corpus(model.run.corpus_path)) as corpus:
         exporter = _Exporter(model, corpus, world)
         if name == "shares":
@@ -33,8 +36,7 @@ def export(model: SavedModel, name: str, path: Path | None, top: int | None, wor
         elif name == "pyldavis":
             write_in_rank_order(path, world, exporter.pyldavis)
         else:
-            lines = getattr(exporter, name.replace("-", "_"))()
-            exporter.write(path, lines, gzipped=name == "mallet-state")
+            exporter.write(path, getattr(exporter, name.replace("-", "_"))())
 
 
 def _pairs(rows: SparseRows, by_count: bool = False) -> Any:
@@ -54,12 +56,12 @@ class _Exporter:
         self._model, self._corpus, self._world = model, corpus, world
         self.span = corpus.part(world.rank, world.size, padding=1)
 
-    def write(self, path: Path | None, batches: Iterator[Any], gzipped: bool = False) -> None:
+    def write(self, path: Path | None, batches: Iterator[Any]) -> None:
         def write_all(file: IO[bytes]) -> None:
             for lines in batches:
                 tables.write_lines(file, lines)
 
-        write_in_rank_order(path, self._world, write_all, gzipped)
+        write_in_rank_order(path, self._world, write_all)
 
     def mallet_counts(self) -> Iterator[Any]:
         for words, rows in self._model.batches(self._world.rank, self._world.size):

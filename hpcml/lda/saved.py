@@ -30,19 +30,22 @@ MAX_TOP_CELLS = 2**28  # topics x words in a list of top words
 
 
 class SavedModel:
-    """It needs its run no more once it is made, which is collective."""
+    """Making one is collective. It stays readable when a job that is training moves on."""
 
     def __init__(self, path: Path, world: World, with_topics: bool = False) -> None:
         with world.together():
             self.run = Run(path)
             with closing(Corpus(self.run.corpus_path)) as corpus:
                 self.vocabulary, self.word_counts = corpus.vocabulary(), corpus.word_counts()
+                self._words_were_given = corpus.about["words_were_given"]
         self.snapshot = self.run.snapshot(world, () if with_topics else ("topics",))
         with world.together():
             self.alpha, self.totals = self.snapshot.read("alpha"), self.snapshot.read("totals")
             self.beta = float(self.snapshot.read("beta")[0])
             ranks, names = range(self.snapshot.ranks), ("word_starts", "word_cells")
             self._parts = [SparseRows(*self.snapshot.mapped(rank, names)) for rank in ranks]
+        if not with_topics:
+            self.snapshot.release()
         self._shards = [Shard(len(self.word_counts), rank, len(ranks)) for rank in ranks]
         self.n_topics = len(self.alpha)
 
@@ -100,14 +103,20 @@ class SavedModel:
         self, data: Any, options: ReadingSettings, world: World, near: Path | None = None
     ) -> Iterator["NewDocuments"]:
         """Collective. Other documents, tokenised as the model's own were."""
-        pretokenized = self.run.manifest["corpus_settings"]["pretokenized"]
-        settings = CorpusSettings.of(
-            {**vars(options), "pretokenized": pretokenized, "stopwords": "none"}
-        )
-        given = find_input(data, settings, world, columns=self.vocabulary)
+        pretokenized = options.pretokenized or self.run.manifest["corpus_settings"]["pretokenized"]
+        settings = CorpusSettings.of({**vars(options), "pretokenized": pretokenized})
+        given = find_input(data, settings, world, self._columns)
         given.words = self.vocabulary
         with as_corpus(given, world, near) as corpus:
             yield NewDocuments(corpus, self.vocabulary, world)
+
+    def _columns(self) -> Strings:
+        if not self._words_were_given:
+            raise InputError(
+                "This model chose the order of its words, so X's columns may be in another. Give "
+                "the documents' words, or name the columns with set_params(vocabulary=FILE)."
+            )
+        return self.vocabulary
 
 
 def saved_topics(snapshot: Snapshot, chunk: Chunk) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Training from start to end: what the command line and the estimator both call."""
 
+import os
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from hpcml.data.inputs import Input
 from hpcml.data.shelf import Shelf
 from hpcml.kernels.random import key_of
 from hpcml.lda import clusters
-from hpcml.lda.documents import Assign, Block
+from hpcml.lda.documents import CHANGING, Assign, Block
 from hpcml.lda.job import Job
 from hpcml.lda.learner import LdaLearner
 from hpcml.lda.saved import saved_topics
@@ -27,6 +29,7 @@ from hpcml.runs.snapshots import Snapshot
 
 def train(given: Input, run: Path, settings: LdaSettings, world: World) -> str | None:
     """Collective. Returns why, if it stopped early."""
+    settings = replace(settings, init=os.path.normpath(settings.init))
     with train_in(run, "lda", settings, given, world) as training:
         chosen = training.manifest.setdefault("chosen", {})
         job = Job(training.corpus, settings, world, chosen.get("sampler"))
@@ -38,7 +41,9 @@ def train(given: Input, run: Path, settings: LdaSettings, world: World) -> str |
             world.note(
                 f"Each rank keeps its {job.plan.blocks} blocks of documents under {scratch}."
             )
-        with closing(Shelf[Block](job.plan.blocks, job.plan.capacity, scratch, world)) as shelf:
+        with closing(
+            Shelf[Block](job.plan.blocks, job.plan.capacity, scratch, world, CHANGING)
+        ) as shelf:
             start = partial(start_learner, job, shelf, run, training.resumed)
             return loop.train(start, settings.sweeps, training, settings, world)
 

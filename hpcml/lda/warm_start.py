@@ -83,7 +83,8 @@ def _from_state(
     alpha, beta = world.on_root(lambda: mallet_state.read_priors(state))
     with world.together():
         _check_topics(state, len(alpha), job)
-    totals, is_same = world.on_root(lambda: _convert_state(state, job.corpus, len(alpha), folder))
+    convert = partial(_convert_state, state, job.corpus, len(alpha), folder)
+    [(totals, is_same)] = world.on_root(lambda: world.compute([convert]))  # so it is seen to work
     starts, cells, word_counts = (
         np.asarray(np.load(folder / f"{i}.npy", mmap_mode="r")) for i in range(3)
     )

@@ -171,14 +171,24 @@ class World:
 
     def in_turn(self, action: Callable[[], Any]) -> None:
         """Do `action` on one rank after another, as for writing one file."""
-        with self.together():
+        with self.together(), self.private_comm() as comm:
             if self.rank > 0:
-                self.wait(self.comm.Irecv(bytearray(), self.rank - 1).Test)
+                self.wait(comm.Irecv(bytearray(), self.rank - 1).Test)
             try:
                 action()
             finally:
                 if self.rank + 1 < self.size:
-                    self.comm.Send(b"", self.rank + 1)
+                    comm.Send(b"", self.rank + 1)
+
+    @contextmanager
+    def private_comm(self) -> Iterator[Any]:
+        """For messages that must not be mixed up with anyone else's."""
+        comm, request = self.comm.Idup()
+        self.wait(request.Test)
+        try:
+            yield comm
+        finally:
+            comm.Free()
 
     def _progress(self) -> bool:
         return any([service.progress() for service in self.services])  # noqa: C419 (serve all)

@@ -34,9 +34,13 @@ class Run:
             raise InputError(f"{path} is not a run. Give the folder that `train -o` made.")
         self.manifest = read_manifest(path / _MANIFEST)
 
+    def files(self) -> list[Path]:
+        snapshots = (file for folder in snapshot_folders(self.path) for file in folder.glob("*"))
+        return [self.path / _MANIFEST, self.corpus_path, *snapshots]
+
     def snapshot(self, world: World, skipped: tuple[str, ...] = ()) -> Snapshot:
-        """Collective. The newest whole one."""
-        snapshot = latest_snapshot(self.path, world, skipped)
+        """Collective. The newest whole one, held open."""
+        snapshot = latest_snapshot(self.path, world, skipped, hold=True)
         with world.together():
             if snapshot is None:
                 raise InputError(f"{self.path} has no snapshot yet. Let it train first.")

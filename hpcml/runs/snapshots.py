@@ -3,11 +3,14 @@
 It gets its name only when it is whole, so one that lacks anything has been damaged since.
 """
 
+import io
+import os
 import re
+import resource
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +45,7 @@ class Snapshot:
         self.folder, self.manifest = folder, read_manifest(folder / _MANIFEST)
         self.step: int = self.manifest["step"]
         self.ranks = len(self.manifest["files"])
+        self._held: dict[int, io.FileIO] = {}
 
     def read(self, name: str, begin: int = 0, end: int | None = None) -> np.ndarray:
         """A range of the array that the ranks' parts make when laid end to end."""
@@ -49,20 +53,20 @@ class Snapshot:
         end = int(starts[-1]) if end is None else end
         parts = []
         for rank in np.flatnonzero((starts[:-1] < end) & (starts[1:] > begin)).tolist() or [0]:
-            with self._open(rank) as file:
+            with self._open(rank) as (_, file):
                 parts.append(file[name][max(begin - starts[rank], 0) : end - starts[rank]])
         return np.concatenate(parts)
 
     def mapped(self, rank: int, names: Iterable[str]) -> list[np.ndarray]:
         """One rank's arrays, mapped into memory. They outlive the snapshot's deletion."""
-        with self._open(rank) as file:
-            whole = np.asarray(np.memmap(file.filename, np.uint8, "r"))
+        with self._open(rank) as (raw, file):
+            whole = np.asarray(np.memmap(raw, np.uint8, "r"))
             arrays = [file[name] for name in names]
             return [np.ndarray(a.shape, a.dtype, whole, a.id.get_offset() or 0) for a in arrays]
 
     def check(self, ranks: Iterable[int], skipped: Iterable[str]) -> None:
         for rank in ranks:
-            with self._open(rank) as file:
+            with self._open(rank) as (_, file):
                 for name in self.manifest["files"][rank].keys() - skipped:
                     array, checksum = file[name], 0
                     for start in range(0, len(array), _CHECK_ROWS):
@@ -70,12 +74,25 @@ class Snapshot:
                     if _summary(array, checksum) != self.manifest["files"][rank][name]:
                         raise ValueError(f"the checksum of {name!r} is wrong")
 
+    def hold(self) -> None:
+        """Keep the files open, so that they can be read after a job has replaced the snapshot."""
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * self.ranks + 256), hard))
+        for rank in range(self.ranks):
+            with self._open(rank) as (raw, _):
+                self._held[rank] = io.FileIO(os.dup(raw.fileno()))
+
+    def release(self) -> None:
+        while self._held:
+            self._held.popitem()[1].close()
+
     @contextmanager
-    def _open(self, rank: int) -> Iterator[h5py.File]:
-        path = _file_of(self.folder, rank)
+    def _open(self, rank: int) -> Iterator[tuple[io.FileIO, h5py.File]]:
+        path, held = _file_of(self.folder, rank), self._held.get(rank)
         try:
-            with h5py.File(path, "r", locking=False) as file:
-                yield file
+            with nullcontext(held) if held else io.FileIO(path) as raw, h5py.File(raw) as file:
+                yield raw, file
         except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
             raise Damaged(path, error if path.exists() else "its manifest lists it") from error
 
@@ -94,7 +111,9 @@ def snapshot_folders(run: Path) -> list[Path]:
     return sorted(folders, key=lambda path: -int(path.name.partition("-")[2]))
 
 
-def latest_snapshot(run: Path, world: World, skipped: Iterable[str] = ()) -> Snapshot | None:
+def latest_snapshot(
+    run: Path, world: World, skipped: Iterable[str] = (), hold: bool = False
+) -> Snapshot | None:
     """Collective. The newest one that is whole; the ranks divide the checking.
 
     The arrays named in `skipped` are not checked, and must not be read.
@@ -106,6 +125,8 @@ def latest_snapshot(run: Path, world: World, skipped: Iterable[str] = ()) -> Sna
             try:
                 with world.together():
                     snapshot = Snapshot(folder)
+                    if hold:
+                        snapshot.hold()
                     snapshot.check(range(world.rank, snapshot.ranks, world.size), skipped)
             except InputError as error:
                 problems.append(str(error))

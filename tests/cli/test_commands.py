@@ -39,6 +39,13 @@ def test_infer_and_evaluate_agree_with_the_estimator(trained, tmp_path, ranks):
     assert float(figures["npmi"]) == pytest.approx(model.coherence(texts).mean(), abs=1e-4)
 
 
+def test_the_run_cannot_be_overwritten_and_foreign_words_are_refused(trained, tmp_path):
+    export = ["lda", "export", trained, "--format", "shares", "-o", trained / "hpcml-corpus.h5"]
+    assert "would be overwritten" in hpcml(*export, status=2).stderr
+    (new := tmp_path / "new.txt").write_text("nothing known")
+    assert "knows none" in hpcml("lda", "infer", trained, new, status=2).stderr
+
+
 def test_held_out_documents_keep_their_rows(trained):
     _, *rows = csv.reader(io.StringIO(hpcml("lda", "export", trained, "--format", "shares").stdout))
     best = np.float32([row[1:] for row in rows]).argmax(axis=1)

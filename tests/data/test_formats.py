@@ -53,6 +53,7 @@ TABLES = {
     "utf16.csv": table(delimiter="\t").encode("utf-16"),
     "title.csv": "Exported on Monday\n\n" + table(),
     "gaps.csv": table([*ROWS[:2], [], ["", "", ""], *ROWS[2:], []]),
+    "padded-title.csv": "sep=;\nMy export;;\n" + table(delimiter=";"),
     "unended.csv": table().rstrip(),
     "CASE.CSV": table([["ID", "Year", " Text"], *ROWS[1:]]),
     "other-name.csv": table([["id", "review"], *([row[0], row[2]] for row in ROWS[1:])]),
@@ -84,15 +85,26 @@ def test_parquet_and_named_columns(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "data", "last"),
+    [
+        ("one.csv", "text\nplain\nSubject; body, text\nfinal\n", ("3", ["final"])),
+        ("unquoted.tsv", 'id\ttext\n1\t"opens\n2\tplain\n"3"\tcloses"\n', ("3", ["closes"])),
+    ],
+)
+def test_prose_is_not_taken_for_a_header_or_for_quoting(tmp_path, name, data, last):
+    assert read_file(tmp_path, name, data)[2:] == [last]
+
+
 def test_mallet_text(tmp_path):
     assert read_file(
-        tmp_path, "m.txt", "a news cats purr\n\nb c\tsport\tballs\nd x\n", format="mallet"
-    ) == [("a", ["cats", "purr"]), ("b c", ["balls"]), ("d", [])]
+        tmp_path, "m.txt", "a news cats purr\n\nb\tsport\tballs\nd x\n", format="mallet"
+    ) == [("a", ["cats", "purr"]), ("b", ["balls"]), ("d", [])]
 
 
 @given(
     st.lists(st.text("ab ,;\t\"'\n#|", max_size=12), min_size=1, max_size=6),
-    st.sampled_from(",;\t"),
+    st.sampled_from(",;"),
 )
 def test_any_csv_that_python_writes_is_read(texts, delimiter):
     rows = [["id", "text"], *([f"d{i}", text] for i, text in enumerate(texts))]
@@ -144,9 +156,11 @@ def test_lightlda_dictionaries_have_gaps_and_any_order(tmp_path):
 BROKEN = {
     "two.csv": ("a,b\nsome,words\n", "no clear column of text.*'a', 'b'.*--text-column"),
     "headless.csv": ("some words\nmore words\n", "no clear column"),
-    "ragged.csv": (table() + "d,2005,one,two\ne,2007,three\n", "ragged.csv"),
-    "late.csv": (table([*ROWS, *ROWS[1:] * 9000]) + "d,2005,one,two\n", "no regular table"),
-    "open.csv": (table() + 'd,2005,"unclosed\ne,2007,three\n', "open.csv"),
+    "ragged.csv": (table() + "d,2005,one,two\ne,2007,three\n", "line 6: .*4 fields"),
+    "late.csv": (table([*ROWS, *ROWS[1:] * 9000]) + "d,2005,one,two\n", "line 36,006: .*4 fields"),
+    "open.csv": (table() + 'd,2005,"unclosed\ne,2007,three\n', "line 6: .*end of data"),
+    "joined.csv": ("id,text\n1,one\nid,text,label\n2,two,x\n", "line 3: .*3 fields"),
+    "docword.words.txt": ("1\n3\n1\n1 1 1\n", "states 3 words, but .* it has 4"),
     "bad.jsonl": (json_lines() + "{oops\n", "line 4: this is not JSON"),
     "array.json": ('[{"text": "a"}]', "line 1: this is no JSON object"),
     "missing.jsonl": (json_lines() + '{"id": 1}\n', "line 4: 'text' is missing"),

@@ -17,7 +17,7 @@ class Block(NamedTuple):
 @pytest.mark.parametrize(("size", "capacity"), [(1, 1), (5, 5), (3, 2), (11, 2), (11, 4), (7, 6)])
 def test_changes_survive_and_few_blocks_are_in_memory(tmp_path, size, capacity):
     seen = []
-    with closing(Shelf(size, capacity, tmp_path, World())) as shelf:
+    with closing(Shelf(size, capacity, tmp_path, World(), ["numbers"])) as shelf:
         for index in range(size):
             shelf.put(index, Block(np.full(100 + index, 100 * index), np.zeros(0)))
         for sweep in range(6):

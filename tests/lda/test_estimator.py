@@ -45,6 +45,26 @@ def test_a_matrix_keeps_its_columns():
         model.transform(counts[:, 1:])
 
 
+def test_a_matrix_is_refused_where_its_columns_are_in_doubt(tmp_path):
+    model, counter = LDA(topics=4, sweeps=12).fit(TEXTS), CountVectorizer().fit(TEXTS)
+    with pytest.raises(InputError, match="order of its words"):
+        model.transform(counter.transform(TEXTS))
+    expected = model.transform(TEXTS)
+    (words := tmp_path / "words.txt").write_text("\n".join(counter.get_feature_names_out()))
+    shares = model.set_params(vocabulary=words).transform(counter.transform(TEXTS))
+    np.testing.assert_array_equal(shares, expected)
+    with pytest.raises(InputError, match="--min-count cannot apply"):
+        LDA(min_count=9).fit(counter.transform(TEXTS))
+
+
+def test_short_texts_are_not_taken_for_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "apple").mkdir()
+    model = LDA(topics=4, sweeps=12).fit(TEXTS)
+    for texts in (["apple"], ["apple.com"], np.array([["Apple pie"]])):
+        np.testing.assert_array_equal(model.transform(texts), model.transform([["apple"]]))
+
+
 def test_it_works_in_pipelines_and_searches():
     labels = np.arange(len(TEXTS)) % 4
     pipeline = make_pipeline(CountVectorizer(), LDA(topics=4, sweeps=30), LogisticRegression())
@@ -96,4 +116,7 @@ def test_with_a_communicator_each_rank_brings_its_own_rows(world):
     model = clone(LDA(topics=4, sweeps=40, sync="bsp", comm=world.comm)).fit(own)
     assert model.counts_.sum() == sum(world.allgather(sum(len(text.split()) for text in own)))
     assert all(top == model.top_words() for top in world.allgather(model.top_words()))
+    if world.size > 1:
+        with pytest.raises(InputError, match="same paths"):
+            LDA(comm=world.comm).fit(f"part-{world.rank}.txt")
     assert LDA(topics=2, sweeps=1).fit([["alone"]]).counts_.sum() == 1

@@ -22,8 +22,12 @@ def model(tmp_path_factory):
     return fit(DOCUMENTS, tmp_path_factory.mktemp("export") / "run", topics=6, sweeps=12)
 
 
+def file_name(name):
+    return name + ".gz" * (name == "mallet-state")
+
+
 def exported(model, name, folder, top=None):
-    export(model, name, path := folder / name, top, World())
+    export(model, name, path := folder / file_name(name), top, World())
     return path
 
 
@@ -53,8 +57,8 @@ def test_every_export_is_the_same_on_any_number_of_ranks(world, folder):
         return state_rows(path) if "state" in path.name else path.read_bytes()
 
     for name in (name for name in EXPORT_FORMATS if name != "pyldavis"):  # a .npz holds the time
-        export(model, name, folder / name, None, world)
-        assert contents(folder / name) == contents(exported(model, name, own))
+        export(model, name, folder / file_name(name), None, world)
+        assert contents(folder / file_name(name)) == contents(exported(model, name, own))
 
 
 def test_mallet_counts(model, tmp_path):

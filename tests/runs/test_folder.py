@@ -113,6 +113,13 @@ def test_a_damaged_snapshot_is_named_and_passed_over(train, run, notes, name, da
         train(sweeps=9)
 
 
+def test_an_open_model_outlives_its_snapshot(train, run):
+    model = SavedModel(run, World(), with_topics=True)
+    train(sweeps=6)
+    assert not model.snapshot.folder.exists()
+    assert_counts_match_topics(model)
+
+
 def test_a_newer_format_is_refused(train, run):
     manifest = run / "hpcml-run.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from hpcml.data.batch import Source
 from hpcml.data.files import TextFile, plain_name
-from hpcml.data.readers import bags, records, text
+from hpcml.data.readers import bags, delimited, records, text
 from hpcml.data.settings import CorpusSettings
 
 _Reader = Callable[[TextFile, CorpusSettings], Source]
 
 # Each format's reader, and the file names that are taken for it.
 _FORMATS: dict[str, tuple[_Reader, tuple[str, ...]]] = {
-    "csv": (records.Csv, ("*.csv",)),
-    "tsv": (records.Csv, ("*.tsv", "*.tab")),
+    "csv": (delimited.Delimited, ("*.csv",)),
+    "tsv": (delimited.Delimited, ("*.tsv", "*.tab")),
     "jsonl": (records.JsonLines, ("*.jsonl", "*.ndjson", "*.json")),
     "parquet": (records.Parquet, ("*.parquet", "*.pq")),
     "matrix-market": (bags.MatrixMarket, ("*.mtx", "*.mm")),

@@ -40,16 +40,23 @@ class Bags(FileSource):
         assert self.vocabulary is not None
         lines = TextFile(self.vocabulary, self.settings.encoding).read().rstrip().split("\n")
         rows = [re.fullmatch(r"([0-9]{1,8})\t([^\t]+)\t[0-9]+\s*", line) for line in lines]
-        if all(rows):
-            return np.array([int(row[1]) for row in rows if row]), Strings.of(
-                row[2] for row in rows if row
-            )
-        words = [line.strip() for line in lines]
+        if any(rows) and all(rows[lines[0].isdigit() :]):  # gensim starts with a count
+            ids, words = zip(*sorted((int(row[1]), row[2]) for row in rows if row), strict=True)
+            return np.array(ids), Strings.of(words)
+        words = tuple(line.strip() for line in lines)
         if "" in words:
             raise InputError(
                 f"{self.vocabulary}, line {words.index('') + 1} is empty. Each line is one word."
             )
         return np.arange(len(words)), Strings.of(words)
+
+    def check_words(self, stated: int) -> None:
+        """Against a header, since one line too many would put every id on the wrong word."""
+        if self.vocabulary and not np.array_equal(ids := self.names()[0], np.arange(stated)):
+            raise InputError(
+                f"{self.name} states {stated:,} words, but {self.vocabulary} does not name just "
+                f"those: it has {len(ids):,}. Give this file's own --vocabulary."
+            )
 
 
 class _Namer:
@@ -203,6 +210,7 @@ class Uci(Bags):
             )
         header = [int(lines[at]) for at in places]
         _check_shape(self.name, header[0], header[1])
+        self.check_words(header[1])
         for at in places:
             lines[at] = ""
         return header
@@ -227,6 +235,7 @@ class MatrixMarket(Bags):
             with self.file.as_utf8() as path:
                 rows, columns, cells = io.mminfo(path)[:3]
                 _check_shape(self.name, rows, columns)
+                self.check_words(columns)
                 if cells > path.stat().st_size:
                     raise ValueError(
                         f"its header states {cells:,} cells, more than it has room for"
@@ -236,7 +245,7 @@ class MatrixMarket(Bags):
             if isinstance(error, InputError):
                 raise
             raise InputError(f"{self.name} is no whole Matrix Market file: {error}") from None
-        words = self.names()[1] if self.vocabulary else Strings.of(map(str, range(1, columns + 1)))
+        words = self.names()[1] if self.vocabulary else None
         yield from Counts(matrix, words, self.name).batches(0, rows, lexicon)
 
 

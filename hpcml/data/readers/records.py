@@ -1,4 +1,4 @@
-"""Tables with a column of text, and perhaps one of ids: CSV, TSV, JSON Lines and Parquet."""
+"""Records with a field of text, and perhaps an id: choosing the fields, JSON Lines, Parquet."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,7 @@ from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
 
 _TEXT_NAMES = ("text", "body", "content", "document")
-_BATCH_ROWS = 2048
-_ROW_LIMIT = 2**25  # bytes
-_READ_CSV = """
-    SELECT * FROM read_csv(
-        ?, header = true, all_varchar = true, quote = '"', escape = '"', comment = '',
-        max_line_size = ?, buffer_size = ?
-    )
-"""
+BATCH_ROWS = 2048
 
 
 class Columns(NamedTuple):
@@ -71,37 +64,6 @@ def _as_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return "" if value is None else str(value)
-
-
-class Csv(FileSource):
-    """DuckDB finds the separator and the header.
-
-    One rank reads a whole file: from the middle, nothing tells a quoted line end from a real one.
-    """
-
-    def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
-        if begin:
-            return
-        import duckdb
-
-        try:
-            with self.file.as_utf8() as path, duckdb.connect(config={"threads": 1}) as database:
-                limit = max(min(path.stat().st_size + 1, _ROW_LIMIT), 2**21)
-                table = database.execute(_READ_CSV, [str(path), limit, 2 * limit])
-                names = [column[0] for column in table.description]
-                columns = Columns.among(names, self.settings, self.name)
-                while rows := table.fetchmany(_BATCH_ROWS):
-                    filled = [row for row in rows if len(row) == 1 or any(row)]
-                    values = {n: [row[names.index(n)] for row in filled] for n in columns if n}
-                    yield from columns.batches(values, lexicon)
-        except duckdb.Error as error:
-            cause = " ".join(
-                line[:200] for line in str(error).replace(str(path), self.name).splitlines()[:3]
-            )
-            raise InputError(
-                f"{self.name} is no regular table. Give every row the header's columns, and close "
-                f"every quote. ({cause.strip()})"
-            ) from None
 
 
 class JsonLines(FileSource):
@@ -156,7 +118,7 @@ class Parquet(FileSource):
                 places = rows[:-1] / (rows[-1] + 1) * self.size
                 for group in np.flatnonzero((begin <= places) & (places < end)).tolist():
                     names = list({name for name in columns if name})
-                    for batch in file.iter_batches(_BATCH_ROWS, [group], names, use_threads=False):
+                    for batch in file.iter_batches(BATCH_ROWS, [group], names, use_threads=False):
                         yield from columns.batches(batch.to_pydict(), lexicon)
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{self.name} cannot be read as Parquet: {error}") from None

@@ -27,11 +27,7 @@ class MalletLines(FileSource):
 
     def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
         for lines in self.file.lines(begin, end):
-            rows = [
-                line.split("\t" if line.count("\t") > 1 else None, 2)
-                for line in lines
-                if line.strip()
-            ]
+            rows = [line.split(None, 2) for line in lines if line.strip()]
             yield lexicon.batch_of_texts(
                 ["".join(row[2:]) for row in rows], [row[0] for row in rows]
             )
