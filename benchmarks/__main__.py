@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.datasets import CACHE
 from benchmarks.measure import heading
 
-NAMES = ("peers", "ranks", "footprint", "samplers", "out_of_core", "network")
+NAMES = ("peers", "ranks", "footprint", "samplers", "out_of_core", "network", "limits")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="+", choices=NAMES)

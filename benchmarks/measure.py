@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import hpcml
+from hpcml.errors import STOPPED_EARLY
 
 BIN = Path(sys.executable).parent
 CORES = sorted(os.sched_getaffinity(0))
@@ -32,7 +33,7 @@ def run(command: Sequence[Any], cores: int = 1, **environment: str) -> Cost:
         # A child of this large process would inherit its peak, so a small one starts the command.
         words = [*pinned, sys.executable, "-S", "-c", _PEAK, peak.name, *map(str, command)]
         result = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment)
-        if result.returncode:
+        if result.returncode not in (0, STOPPED_EARLY):
             raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
         seconds, kilobytes = peak.read().split()
         return Cost(float(seconds), 1024 * int(kilobytes), result.stdout)

@@ -6,6 +6,7 @@ The hosts are network namespaces, so this needs root and iproute2.
 import json
 import os
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,10 @@ def two_hosts(folder: Path) -> Iterator[list]:
                 _ip("-n", name, "link", "set", device, "up")
             limit = "qdisc add dev eth0 root tbf rate 1gbit burst 256kb latency 20ms"
             _ip("netns", "exec", name, "tc", *limit.split())
+        while any(
+            "state UP" not in _ip("-n", name, "link", "show", "eth0") for name in HOSTS.values()
+        ):
+            time.sleep(0.1)
         remote = folder / "remote"  # in place of ssh
         remote.write_text(
             "#!/bin/bash\nwhile [[ $1 == -* ]]; do shift; done\nhost=${1##*.}; shift\n"

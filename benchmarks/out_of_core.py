@@ -35,7 +35,9 @@ def measure(folder: Path) -> Iterator[str]:
 
     yield report(
         "`corpus build`",
-        run_hpcml("corpus", "build", text, "--pretokenized", "-o", corpus, ranks=2),
+        run_hpcml(
+            "corpus", "build", text, "--pretokenized", "--memory", "1G", "-o", corpus, ranks=2
+        ),
     )
     text.unlink()
     options = ["--topics", 100, "--eval-every", 0]

@@ -8,6 +8,7 @@ from benchmarks.datasets import Split, lda_split
 from benchmarks.measure import (
     at_least,
     at_most,
+    metrics,
     perplexity,
     prepared,
     row,
@@ -65,6 +66,37 @@ def measure(folder: Path) -> Iterator[str]:
     smaller = 4 * len(counts) * 100_000 / CountStore(counts, 100_000).nbytes
     yield row("a dense table at K = 100,000, against the hybrid store", at_least(smaller, 100))
     yield from _million_topics(split, seconds["light"], folder)
+    yield from _books(folder)
+
+
+def _books(folder: Path) -> Iterator[str]:
+    """Where `auto` turns from one sampler to the other."""
+    split, text, test = lda_split("sorted"), folder / "books.txt", folder / "test.txt"
+    tokens = split.train.read_text().split()
+    text.write_text(
+        "".join(" ".join(tokens[i : i + 50_000]) + "\n" for i in range(0, len(tokens), 50_000))
+    )
+    test.write_text("".join(split.test.read_text().splitlines(keepends=True)[::10]))
+    yield "\nPerplexity after 10 s on documents of 50,000 tokens.\n\n" + table_head(
+        "K", "`gibbs`", "`light`"
+    )
+    for topics in (10_000, 100_000):
+        cells = []
+        for name in ("gibbs", "light"):
+            options = [
+                "--topics",
+                topics,
+                "--sampler",
+                name,
+                "--max-seconds",
+                10,
+                "--eval-every",
+                0,
+            ]
+            train(prepared(text), folder / "run", *options)
+            sweeps = len(metrics(folder / "run")) - 1
+            cells.append(f"{perplexity(folder / 'run', test):,.0f} ({sweeps} sweeps)")
+        yield row(f"{topics:,}", *cells)
 
 
 def _million_topics(split: Split, at_1000: float, folder: Path) -> Iterator[str]:

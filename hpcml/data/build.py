@@ -19,9 +19,12 @@ from hpcml.errors import InputError
 from hpcml.kernels import ragged
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.strings import MISSING, Numbering, Strings
+from hpcml.parallel import resources
 from hpcml.parallel.world import World
+from hpcml.settings import Size
 
 _SPOOL_MEMORY = 2**25
+_FIXED_BYTES, _WORD_BYTES = 270 * 2**20, 300
 
 
 class _Part:
@@ -33,10 +36,11 @@ class _Part:
         self.documents: Counter[int] = Counter()  # by source
         self.longest = 0
 
-    def read(self, world: World) -> WordCounts:
+    def read(self, world: World, budget: int) -> WordCounts:
         lexicon, combiner = Lexicon(self._given.settings.pretokenized), Combiner()
         for index, begin, end in self._given.parts(world):
             for batch in self._given.sources[index].batches(begin, end, lexicon):
+                _check_memory(lexicon.words.size, budget)
                 combiner.add(batch, lexicon.words.size)
                 self.documents[index] += len(batch.lengths)
                 self.longest = max(self.longest, int(batch.lengths.max(initial=0)))
@@ -73,8 +77,11 @@ def _translate(starts: np.ndarray, tokens: np.ndarray, word_ids: np.ndarray) -> 
         start, starts[document + 1] = starts[document + 1], kept
 
 
-def build_corpus(given: Input, path: Path, world: World, allow_empty: bool = False) -> None:
+def build_corpus(
+    given: Input, path: Path, world: World, memory: Any = None, allow_empty: bool = False
+) -> None:
     """Collective. The file is the same for any number of ranks, and appears whole or not at all."""
+    budget = int(memory or resources.memory_per_rank(world))
     with (
         replacing(path, world) as draft,
         tempfile.SpooledTemporaryFile(_SPOOL_MEMORY, dir=str(draft.parent)) as spool,
@@ -82,7 +89,7 @@ def build_corpus(given: Input, path: Path, world: World, allow_empty: bool = Fal
         part = _Part(given, spool)
         with world.together():
             sieve = Sieve(given.settings, given.words, given.are_counts)
-            local = part.read(world)
+            local = part.read(world, budget)
         documents = world.allgather(part.documents)
         n_documents = sum(each.total() for each in documents)
         vocabulary = sieve.choose(reduce_counts(local, world), n_documents, world)
@@ -100,6 +107,15 @@ def build_corpus(given: Input, path: Path, world: World, allow_empty: bool = Fal
         word_ids = Numbering(vocabulary.words).find(local.words.spans())
         before = sum(documents[: world.rank], Counter[int]())
         world.in_turn(lambda: corpus.append_documents(draft, part.batches(word_ids, before)))
+
+
+def _check_memory(words: int, budget: int) -> None:
+    """Tokens stream through, but every distinct word is held."""
+    if (needed := _FIXED_BYTES + _WORD_BYTES * words) > budget:
+        raise InputError(
+            f"{Size(budget)} of memory for each rank is too little for the {words:,} distinct "
+            f"words met so far. Give at least --memory {Size(needed)}."
+        )
 
 
 def _check_limits(vocabulary: Vocabulary, longest: int) -> None:

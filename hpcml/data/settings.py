@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hpcml.settings import Settings, flag, setting
+from hpcml.settings import Settings, Size, flag, setting
 
 FORMATS = (
     "auto",
@@ -17,6 +17,13 @@ FORMATS = (
     "lightlda",
     "mallet",
 )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MemorySettings(Settings):
+    memory: str | int | None = setting(
+        None, Size, "For each rank. [default: its share of the machine, cgroup or Slurm job]"
+    )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -87,7 +87,9 @@ def train_in(
                 _refuse_changes(
                     path, old["fixed"] | {"": old["learner"]}, settings.fixed() | {"": learner}
                 )
-        corpus = stack.enter_context(closing(_open_corpus(path, given, old, world)))
+        corpus = stack.enter_context(
+            closing(_open_corpus(path, given, old, settings.memory, world))
+        )
         manifest["data"] = {"fingerprint": corpus.fingerprint, "summary": summary(corpus)}
         manifest["corpus_settings"] = corpus.about["settings"]
         with world.together():
@@ -173,7 +175,9 @@ def _refuse_changes(path: Path, old: dict[str, Any], new: dict[str, Any]) -> Non
         raise InputError(f"{path} holds another model: {'; '.join(changes)}. {_MEND}")
 
 
-def _open_corpus(path: Path, given: Input, old: dict[str, Any] | None, world: World) -> Corpus:
+def _open_corpus(
+    path: Path, given: Input, old: dict[str, Any] | None, memory: Any, world: World
+) -> Corpus:
     """The run's own if the input has not changed. Otherwise the input, as a draft in the run."""
     unchanged = old and given.stamp and old["stamp"] == given.stamp
     if world.on_root(lambda: bool(unchanged) and (path / _CORPUS).exists()):
@@ -181,7 +185,7 @@ def _open_corpus(path: Path, given: Input, old: dict[str, Any] | None, world: Wo
     else:
         file = world.on_root(lambda: draft_for(path / _CORPUS))
         if given.corpus is None:
-            build_corpus(given, file, world)
+            build_corpus(given, file, world, memory)
         else:
             world.on_root(lambda: _adopt(given, file))
     with world.together():

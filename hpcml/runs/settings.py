@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from hpcml.settings import Settings, Size, setting
+from hpcml.data.settings import MemorySettings
+from hpcml.settings import setting
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class RunSettings(Settings):
+class RunSettings(MemorySettings):
     seed: int = setting(0, int, "Of the random numbers.", low=0, high=2**63 - 1, fixed=True)
     threads: int = setting(1, int, "Compute threads for each rank.", low=1, high=1024)
     sync: str = setting(
@@ -17,9 +18,6 @@ class RunSettings(Settings):
     )
     staleness: int = setting(1, int, "Steps that a rank may be ahead under ssp.", low=0)
     peers: int = setting(4, int, "Ranks that each rank asks at a time.", low=1)
-    memory: str | int | None = setting(
-        None, Size, "For each rank. [default: its share of the machine, cgroup or Slurm job]"
-    )
     scratch: str | None = setting(
         None, str, "For blocks that do not fit in memory. [default: the run]", metavar="DIR"
     )

@@ -74,6 +74,12 @@ def test_parts_have_equal_tokens_and_not_equal_documents(tmp_path):
     assert [corpus.tokens_in(part) for part in parts] == [2000] * 3
 
 
+def test_more_words_than_the_memory_holds_are_refused(tmp_path):
+    given = find_input([list(map(str, range(50_000)))], CorpusSettings(), World())
+    with pytest.raises(InputError, match=r"50,000 distinct words.*--memory 285M"):
+        build_corpus(given, tmp_path / "c.h5", World(), memory=280 * 2**20)
+
+
 def test_a_book_is_not_cut(tmp_path):
     book = write_documents(tmp_path / "book.txt", [["word"] * 700_001])
     assert build(book, tmp_path / "c.h5", World()).n_tokens == 700_001

@@ -194,7 +194,7 @@ def test_widths_follow_the_topics_and_the_longest_document(tmp_path, sampler, n_
 def test_a_budget_that_cannot_work_is_refused_with_one_that_does(tmp_path):
     train = partial(fit, zipf_documents(31), tmp_path / "run", topics=50_000, sweeps=1)
     with pytest.raises(InputError, match="too little") as refusal:
-        train(memory="100M")
+        train(memory="300M")
     assert not (tmp_path / "run").exists()
     least = int(re.search(r"--memory (\d+)M", str(refusal.value))[1])
     with pytest.raises(InputError, match="too little"):

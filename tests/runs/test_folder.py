@@ -68,7 +68,7 @@ def test_overwrite_deletes_only_the_runs_own_files_and_only_when_it_can_train(tr
     for name in ("corpus.h5", "snapshot-notes.txt"):
         (run / name).write_text("mine")
     with pytest.raises(InputError):
-        train(overwrite=True, memory="1M")
+        train(overwrite=True, memory="300M")
     assert SavedModel(run, World()).snapshot.step == 3
     assert train(overwrite=True, topics=2, sweeps=1).n_topics == 2
     assert names(run) == ["snapshot-000001"]
