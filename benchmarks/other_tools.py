@@ -38,10 +38,8 @@ def score(counts: sparse.csr_array, words: list[str], split: Split, case: Case) 
     documents = [[ids[word] for word in line.split() if word in ids] for line in lines]
     tokens = np.concatenate(documents).astype(np.int32)
     cells = np.column_stack([counts.indices, counts.data]).astype(np.int32)
-    rows, alpha = (
-        SparseRows(counts.indptr.astype(np.int64), cells),
-        np.full(case.topics, case.alpha),
-    )
+    rows = SparseRows(counts.indptr.astype(np.int64), cells)
+    alpha = np.full(case.topics, case.alpha)
     model = Model(rows.take, counts.sum(axis=0), alpha, BETA, counts.sum(axis=1))
     return perplexity(model, [Chunk(0, 0, starts_of(list(map(len, documents))), tokens)], World())
 

@@ -29,10 +29,8 @@ def measure(folder: Path) -> Iterator[str]:
     corpus, seconds = prepared(split.train), {}
     yield f"On mix at K = 1,000, on one core, over {SWEEPS} sweeps from random topics.\n"
     yield table_head("sampler", "a sweep", "against MALLET", "perplexity then")
-    first, (last, reached) = (
-        train_mallet(split, case._replace(sweeps=1), folder)[0],
-        train_mallet(split, case, folder),
-    )
+    first = train_mallet(split, case._replace(sweeps=1), folder)[0]
+    (last, reached) = train_mallet(split, case, folder)
     mallet = (last - first) / (SWEEPS - 1)
     yield row("MALLET", f"{mallet:.2f} s", "", f"{reached:,.0f}")
     for name, target in {"gibbs": 0, "standard": 0, "sparse": 1, "alias": 0, "light": 2}.items():
@@ -100,10 +98,8 @@ def _books(folder: Path) -> Iterator[str]:
 
 
 def _million_topics(split: Split, at_1000: float, folder: Path) -> Iterator[str]:
-    run, million = (
-        folder / "run",
-        [*Case("mix", 10**6, 5e-5).options(), "--memory", "2G", "--sweeps", 5],
-    )
+    run = folder / "run"
+    million = [*Case("mix", 10**6, 5e-5).options(), "--memory", "2G", "--sweeps", 5]
     for name, start in (("light", "random"), ("gibbs", "clusters")):
         peak = train(
             prepared(split.train), run, *million, "--sampler", name, "--init", start

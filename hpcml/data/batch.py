@@ -74,10 +74,8 @@ def batches_of_bags(
     if np.diff(token_starts).max(initial=0) > MAX_DOCUMENT_TOKENS:
         raise InputError(f"{name} has a document of more than 2^30 tokens. Divide it.")
     for first, last in ragged.batches(token_starts, BATCH_SIZE):
-        cells, within = (
-            slice(starts[first], starts[last]),
-            token_starts[first : last + 1] - token_starts[first],
-        )
+        cells = slice(starts[first], starts[last])
+        within = token_starts[first : last + 1] - token_starts[first]
         tokens = np.repeat(words[cells].astype(np.int32), counts[cells].astype(np.int64))
         _shuffle(within, tokens)
         yield Batch(np.diff(within), tokens)

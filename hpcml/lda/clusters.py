@@ -91,10 +91,8 @@ def _elect(
         start, size = starts[document], starts[document + 1] - starts[document]
         passages = (size + length - 1) // length
         for passage in range(passages):
-            first, last = (
-                start + size * passage // passages,
-                start + size * (passage + 1) // passages,
-            )
+            first = start + size * passage // passages
+            last = start + size * (passage + 1) // passages
             best, most = uint32(0), -1.0
             for word in words[first:last]:
                 topic = votes.topics[uint32(word)]

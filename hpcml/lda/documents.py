@@ -85,10 +85,8 @@ class Documents:
         cursor = Cursor(tokens, self.corpus.n_words)
 
         def topics_of(chunk: Chunk) -> np.ndarray:
-            topics, trained = (
-                np.zeros(len(chunk.words), topic_dtype(self._n_topics)),
-                self._mask(chunk),
-            )
+            topics = np.zeros(len(chunk.words), topic_dtype(self._n_topics))
+            trained = self._mask(chunk)
             topics[trained] = tokens.topics[cursor.slots(self._trained(chunk, trained))]
             return topics
 

@@ -127,10 +127,8 @@ class LDA(
     def _take(self, model: SavedModel) -> Self:
         self._model, self.alpha_, self.beta_ = model, model.alpha, model.beta
         self.n_features_in_, self._n_features_out = len(model.word_counts), model.n_topics
-        self.n_iter_, self.metrics_ = (
-            model.snapshot.step,
-            model.snapshot.manifest["metrics"]["steps"],
-        )
+        self.n_iter_ = model.snapshot.step
+        self.metrics_ = model.snapshot.manifest["metrics"]["steps"]
         return self
 
     def _reading(self, X: Any) -> Any:

@@ -69,11 +69,9 @@ class _Exporter:
             yield tables.joined([words, " ", names, _pairs(rows, by_count=True)], "")
 
     def mallet_state(self) -> Iterator[Any]:
-        model, names, types = (
-            self._model,
-            tables.without_spaces(self._model.vocabulary),
-            self._mallet_types(),
-        )
+        model = self._model
+        names = tables.without_spaces(self._model.vocabulary)
+        types = self._mallet_types()
         if self._world.is_root:
             alpha = " ".join(map(repr, model.alpha.tolist()))
             yield tables.as_text(
@@ -174,10 +172,8 @@ class _Exporter:
                 "Use `hpcml lda report`."
             )
         if self._world.is_root:
-            counts, words = (
-                np.zeros((corpus.n_words, model.n_topics), np.int32),
-                np.arange(corpus.n_words),
-            )
+            counts = np.zeros((corpus.n_words, model.n_topics), np.int32)
+            words = np.arange(corpus.n_words)
             model.rows(words).add_to(counts, words)
             shares = [
                 each.dense(model.alpha)

@@ -74,10 +74,8 @@ def _with_rows(model: Model, chunk: Chunk) -> Iterator[tuple[Chunk, SparseRows]]
 
 def _fold_in(factors: Factors, chunk: Chunk, rows: SparseRows) -> Iterator[tuple[slice, Shares]]:
     """For batches of the chunk's documents."""
-    n_topics, bags = (
-        len(factors.alpha),
-        SparseRows.with_room(len(chunk.documents), len(chunk.words) + 1),
-    )
+    n_topics = len(factors.alpha)
+    bags = SparseRows.with_room(len(chunk.documents), len(chunk.words) + 1)
     count_rows(chunk.starts, chunk.words, Tally.zeros(len(rows.starts)), bags)
     cells = np.diff(
         ragged.starts_of(np.diff(rows.starts)[bags.trimmed().cells[:, COLUMN]])[bags.starts]
@@ -161,10 +159,8 @@ def _update_word(work: _Work, cells: Any, repeats: int, smoothing: float) -> Any
 def _infer(factors: Factors, rows: SparseRows, bags: SparseRows, work: _Work, out: Shares) -> None:
     alpha, scale = factors.alpha, factors.scale
     for document in range(len(bags.starts) - 1):
-        bag, start = (
-            bags.cells[bags.starts[document] : bags.starts[document + 1]],
-            out.starts[document],
-        )
+        bag = bags.cells[bags.starts[document] : bags.starts[document + 1]]
+        start = out.starts[document]
         topics = out.topics[
             start : start + _gather(factors, rows, bag[:, COLUMN], work, out.topics[start:])
         ]

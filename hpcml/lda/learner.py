@@ -39,12 +39,10 @@ class LdaLearner:
     item_name = "tokens"
 
     def __init__(self, job: Job, shelf: Shelf[Block], exchange: Exchange) -> None:
-        self._job, self._settings, self._shelf, self._world = (
-            job,
-            job.settings,
-            shelf,
-            exchange.world,
-        )
+        self._job = job
+        self._settings = job.settings
+        self._shelf = shelf
+        self._world = exchange.world
         self.items_per_step = int(job.lengths.counts @ job.lengths.repeats)
         self.counts = Counts(exchange, job.word_counts, job.settings.topics, job.settings.lockstep)
         self.priors = Priors(job.settings, job.corpus.n_words, job.lengths, exchange)
@@ -129,12 +127,12 @@ class LdaLearner:
         self, tokens: Tokens, words: np.ndarray, rows: SparseRows, totals: np.ndarray, key: Any
     ) -> Task:
         n_topics, beta = len(totals), self.priors.beta
+        has_all = len(words) == len(tokens.words)
+        row_of = np.arange(len(words)) if has_all else np.searchsorted(words, tokens.words)
         return Task(
             tokens=tokens,
             rows=rows,
-            row_of=np.arange(len(words))
-            if len(words) == len(tokens.words)
-            else np.searchsorted(words, tokens.words),
+            row_of=row_of,
             totals=totals.astype(np.float64),
             alpha=topic_vector(n_topics, self.priors.alpha),
             beta=np.float32(beta),
@@ -183,12 +181,9 @@ class LdaLearner:
         for _ in self._sweep(FORWARD, 0):
             pass
         if job.sampler.documents is not FORWARD.documents:
-            for index, (part, blocks) in enumerate(
-                zip(job.parts, self._shelf.rounds(), strict=True)
-            ):
-                self._shelf.put(
-                    index, part.lay_out(job.sampler, job.longest, part.reader(blocks[0].tokens))
-                )
+            for index, blocks in enumerate(self._shelf.rounds()):
+                topics = job.parts[index].reader(blocks[0].tokens)
+                self._shelf.put(index, job.parts[index].lay_out(job.sampler, job.longest, topics))
         for blocks in self._shelf.rounds(changing=True):
             self._tidy(blocks)
 
@@ -239,11 +234,5 @@ class LdaLearner:
         priors.alpha, priors.beta = self._world.on_root(lambda: (priors.alpha, priors.beta))
         totals, job = self.counts.totals.get(), self._job
         self._world.barrier()
-        return Model(
-            self.counts.table.get,
-            totals,
-            priors.alpha,
-            priors.beta,
-            job.word_counts,
-            job.plan.slice_cells,
-        )
+        rows, most = self.counts.table.get, job.plan.slice_cells
+        return Model(rows, totals, priors.alpha, priors.beta, job.word_counts, most)

@@ -56,19 +56,13 @@ def make_plan(
 
     def fit(free: int) -> Plan | None:
         for capacity, blocks in _layouts(free, load, cells, n_words, threads):
-            tokens = (
-                load.tokens * min(capacity, blocks) // blocks // (1 if capacity >= blocks else 2)
-            )
-            whole = (
-                _CELL_BYTES * cells + _ROW_BYTES * n_words + _DELTA_BYTES * min(2 * tokens, cells)
-            )
-            held = min(capacity, blocks) * _block_bytes(load, blocks, n_words)
-            room = free - held - longest_row
+            in_round = load.tokens if capacity == blocks else load.tokens * capacity // (2 * blocks)
+            deltas = _DELTA_BYTES * min(2 * in_round, cells)
+            whole = _CELL_BYTES * cells + _ROW_BYTES * n_words + deltas
+            room = free - capacity * _block_bytes(load, blocks, n_words) - longest_row
             # A slice may have twice its share of the cells: see `slices_of`.
-            if (
-                room > 0
-                and (slices := 1 if whole <= room else math.ceil(2 * whole / room)) <= _MAX_SLICES
-            ):
+            if room * _MAX_SLICES >= 2 * whole:
+                slices = 1 if whole <= room else math.ceil(2 * whole / room)
                 if ranks > 1:
                     slices = max(slices, min(load.tokens // _SLICE_TOKENS, _OVERLAPPING_SLICES))
                 return Plan(blocks, capacity, slices, room // _CELL_BYTES)
@@ -105,7 +99,7 @@ def _layouts(
     capacity = threads * int(np.clip(room // threads // max(ample, _MIN_BLOCK_BYTES), 2, 8))
     size = room // capacity - load.document_bytes
     size -= min(_BLOCK_BYTES_PER_WORD * n_words, 3 * size // 4)
-    if size >= _MIN_BLOCK_BYTES // 4:
+    if size >= _MIN_BLOCK_BYTES // 4 and blocks_of(size) > capacity:
         layouts.append((capacity, blocks_of(size)))
     return layouts
 

@@ -37,10 +37,8 @@ def _best_documents(
     model: SavedModel, corpus: Corpus, span: range, shown: np.ndarray, world: World
 ) -> list[list[int]]:
     """Collective. On the root, for each topic shown."""
-    documents, scores = (
-        np.zeros((model.n_topics, _DOCUMENTS), np.int64),
-        np.zeros((model.n_topics, _DOCUMENTS)),
-    )
+    documents = np.zeros((model.n_topics, _DOCUMENTS), np.int64)
+    scores = np.zeros((model.n_topics, _DOCUMENTS))
     for chunk, topics in model.trained(corpus, span):
         counts = document_counts(chunk, topics, model.n_topics)
         _offer_documents(chunk.first_document, np.diff(chunk.starts), counts, documents, scores)
@@ -58,10 +56,8 @@ def _offer_documents(
 ) -> None:
     for document, length in enumerate(lengths):
         for cell in cells_of(counts, document):
-            topic, score = (
-                counts.cells[cell, COLUMN],
-                counts.cells[cell, COUNT] / (length + _SHRINKAGE),
-            )
+            topic = counts.cells[cell, COLUMN]
+            score = counts.cells[cell, COUNT] / (length + _SHRINKAGE)
             offer(best[topic], scores[topic], first + document, score)
 
 

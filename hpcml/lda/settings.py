@@ -26,7 +26,7 @@ class LdaSettings(RunSettings):
         None,
         float,
         "Prior of each topic in a document. [default: learned]",
-        low=1e-8,
+        low=1e-6,
         high=10**6,
         fixed=True,
     )
@@ -34,7 +34,7 @@ class LdaSettings(RunSettings):
         None,
         float,
         "Prior of each word in a topic. [default: learned]",
-        low=1e-8,
+        low=1e-6,
         high=10**6,
         fixed=True,
     )

@@ -49,10 +49,8 @@ class Shares(NamedTuple):
 
     def dense(self, alpha: np.ndarray) -> np.ndarray:
         """float32 [documents, topics]"""
-        matrix, listed = (
-            np.outer(self.others, alpha).astype(np.float32),
-            slice(*self.starts[[0, -1]]),
-        )
+        matrix = np.outer(self.others, alpha).astype(np.float32)
+        listed = slice(*self.starts[[0, -1]])
         documents = np.repeat(np.arange(len(matrix)), np.diff(self.starts))
         matrix[documents, self.topics[listed]] = self.values[listed]
         return matrix

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from hpcml.data.corpus import Chunk, Corpus
+from hpcml.data.corpus import Chunk
 from hpcml.data.output import shared_folder
 from hpcml.errors import InputError
 from hpcml.kernels.compile import kernel
@@ -28,6 +29,12 @@ from hpcml.lda.tokens import topic_dtype
 from hpcml.parallel.world import World
 
 
+class _Earlier(NamedTuple):
+    model: Model
+    word_ids: np.ndarray  # its id of each of the corpus's words, or MISSING
+    topics: Assign | None  # if it has the corpus's very tokens
+
+
 @contextmanager
 def warm_start(job: Job, run: Path, world: World) -> Iterator[tuple[Model, Assign]]:
     """Collective. The earlier model, and the first topics."""
@@ -38,22 +45,20 @@ def warm_start(job: Job, run: Path, world: World) -> Iterator[tuple[Model, Assig
                 f"--init must be clusters, random, forward, a run or a MALLET state, not {source}."
             )
     with shared_folder(world, near=run / "state") as folder:
-        model, word_ids, same = (
-            _from_run(job, source, world)
-            if source.is_dir()
-            else _from_state(job, source, folder, world)
-        )
+        if source.is_dir():
+            model, word_ids, same_topics = _from_run(job, source, world)
+        else:
+            model, word_ids, same_topics = _from_state(job, source, folder, world)
         with world.together():
             _check_topics(source, len(model.alpha), job)
             if not model.word_counts[word_ids[word_ids != MISSING]].any():
-                raise InputError(
-                    f"{source} has none of this corpus's words, so it is no start for it."
-                )
-        world.note(
-            f"Starting from {source}: "
-            + ("the same tokens keep their topics." if same else "drawing topics under its model.")
-        )
-        yield model, same or partial(_drawn_topics, model, word_ids, key_of(job.settings.seed, 0))
+                raise InputError(f"{source} has none of this corpus's words. Give another --init.")
+        if same_topics:
+            world.note(f"Starting from {source}, whose tokens keep their topics.")
+            yield model, same_topics
+        else:
+            world.note(f"Starting from topics drawn under the model of {source}.")
+            yield model, partial(_drawn_topics, model, word_ids, key_of(job.settings.seed, 0))
 
 
 def _check_topics(source: Path, n_topics: int, job: Job) -> None:
@@ -63,73 +68,28 @@ def _check_topics(source: Path, n_topics: int, job: Job) -> None:
         )
 
 
-def _from_run(job: Job, run: Path, world: World) -> tuple[Model, np.ndarray, Assign | None]:
+def _from_run(job: Job, run: Path, world: World) -> _Earlier:
     saved = SavedModel(run, world, with_topics=True)
-    word_ids, manifest = (
-        Numbering(saved.vocabulary).find(job.corpus.vocabulary().spans()),
-        saved.run.manifest,
-    )
+    word_ids = Numbering(saved.vocabulary).find(job.corpus.vocabulary().spans())
+    manifest = saved.run.manifest
     is_same = (
         manifest["data"]["fingerprint"] == job.corpus.fingerprint
         and manifest["fixed"]["holdout"] <= job.settings.holdout
     )
-    return saved.model(), word_ids, partial(saved_topics, saved.snapshot) if is_same else None
+    topics = partial(saved_topics, saved.snapshot) if is_same else None
+    return _Earlier(saved.model(), word_ids, topics)
 
 
-def _from_state(
-    job: Job, state: Path, folder: Path, world: World
-) -> tuple[Model, np.ndarray, Assign | None]:
+def _from_state(job: Job, state: Path, folder: Path, world: World) -> _Earlier:
     """The root reads it once, into arrays that all ranks map."""
     alpha, beta = world.on_root(lambda: mallet_state.read_priors(state))
     with world.together():
         _check_topics(state, len(alpha), job)
-    convert = partial(_convert_state, state, job.corpus, len(alpha), folder)
-    [(totals, is_same)] = world.on_root(lambda: world.compute([convert]))  # so it is seen to work
-    starts, cells, word_counts = (
-        np.asarray(np.load(folder / f"{i}.npy", mmap_mode="r")) for i in range(3)
-    )
-
-    def stated_topics(chunk: Chunk) -> np.ndarray:
-        topics = np.fromfile(
-            folder / "topics", np.uint32, len(chunk.words), offset=4 * chunk.first_token
-        )
-        return topics.astype(topic_dtype(len(alpha)))
-
-    model = Model(SparseRows(starts, cells).take, totals, alpha, beta, word_counts)
-    return model, np.arange(job.corpus.n_words), stated_topics if is_same else None
-
-
-def _convert_state(
-    state: Path, corpus: Corpus, n_topics: int, folder: Path
-) -> tuple[np.ndarray, bool]:
-    """Returns n_k, and whether the state's tokens are the corpus's."""
-    from scipy import sparse
-
-    numbering, shape = Numbering(corpus.vocabulary()), (corpus.n_words, n_topics)
-    counts, parts, first, is_same = sparse.csr_array(shape, dtype=np.int32), [], 0, True
-    with open(folder / "topics", "wb") as file:
-        for words, topics in mallet_state.read_tokens(state, n_topics):
-            ids = numbering.find(words.spans())
-            is_same = is_same and np.array_equal(ids, corpus.tokens(first, first + len(ids)))
-            first, known = first + len(ids), ids != MISSING
-            topics.tofile(file)
-            parts.append(np.stack([ids[known], topics[known].astype(np.int32)]))
-            if (
-                sum(part.size for part in parts) > counts.nnz + corpus.n_words
-            ):  # so the adding is linear
-                counts, parts = counts + _counted(parts, shape), []
-    counts = counts + _counted(parts, shape) if parts else counts
-    cells = np.column_stack([counts.indices, counts.data]).astype(np.int32)
-    for index, array in enumerate([counts.indptr.astype(np.int64), cells, counts.sum(axis=1)]):
-        np.save(folder / f"{index}.npy", array)
-    return counts.sum(axis=0), is_same and first == corpus.n_tokens
-
-
-def _counted(parts: list[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
-    from scipy import sparse
-
-    places = np.concatenate(parts, axis=1)
-    return sparse.csr_array((np.ones(places.shape[1], np.int32), tuple(places)), shape=shape)
+    unpacked = mallet_state.Unpacked(folder, len(alpha))
+    work = [partial(unpacked.fill, state, job.corpus)]
+    [is_same] = world.on_root(lambda: world.compute(work))  # so that it is not taken for a stall
+    word_ids = np.arange(job.corpus.n_words)
+    return _Earlier(unpacked.model(alpha, beta), word_ids, unpacked.topics if is_same else None)
 
 
 def _drawn_topics(model: Model, word_ids: np.ndarray, key: np.uint64, chunk: Chunk) -> np.ndarray:
@@ -139,17 +99,9 @@ def _drawn_topics(model: Model, word_ids: np.ndarray, key: np.uint64, chunk: Chu
     rows, factors, theta = model.rows(words.astype(np.int64)), model.factors(), np.zeros(n_topics)
     token_rows = np.full(len(ids), MISSING)
     token_rows[known] = row_of
+    key = key_of(key, chunk.first_token)
     for shares in inference.infer(model, chunk._replace(words=ids).keeping(known)):
-        _draw(
-            factors,
-            rows,
-            chunk.starts[first:],
-            token_rows,
-            shares,
-            theta,
-            key_of(key, chunk.first_token),
-            topics,
-        )
+        _draw(factors, rows, chunk.starts[first:], token_rows, shares, theta, key, topics)
         first += len(shares.others)
     return topics
 
@@ -177,10 +129,8 @@ def _draw(
                     weight = inference.cell_probability(factors, rows, cell, theta, other)
                     total += weight
                     if uniform(bits(bits(key, token), cell)) * total < weight:
-                        latest, first_known = (
-                            np.uint64(rows.cells[cell, COLUMN]),
-                            min(first_known, token),
-                        )
+                        latest = np.uint64(rows.cells[cell, COLUMN])
+                        first_known = min(first_known, token)
             topics[token] = latest
         for token in range(first, first_known if first_known < last else first):
             topics[token] = topics[first_known]

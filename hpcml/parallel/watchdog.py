@@ -34,10 +34,8 @@ class _Watchdog:
             self._polled, worker_seconds = now, time.process_time() - time.thread_time()
             if worker_seconds > self._worker_seconds + 0.001:
                 self._worked = now
-            self._worker_seconds, self._worked = (
-                worker_seconds,
-                max(self._worked, waiting_since or 0),
-            )
+            self._worker_seconds = worker_seconds
+            self._worked = max(self._worked, waiting_since or 0)
             self._listen(now)
             if waiting_since is not None:
                 self._watch(now, waiting_since)

@@ -25,10 +25,8 @@ T = TypeVar("T")
 
 PIECE_BYTES = 2**30  # many MPI libraries refuse a count of 2^31
 _EAGER_POLLS = 100  # before a waiting rank starts to sleep
-_BUSY_PAUSE, _IDLE_PAUSE = (
-    5e-4,
-    2e-3,
-)  # seconds between polls beside a kernel, by whether data moves
+_BUSY_PAUSE = 5e-4
+_IDLE_PAUSE = 2e-3
 
 
 class Service(Protocol):

@@ -75,12 +75,10 @@ class _Loop:
     def __init__(
         self, training: Training, settings: RunSettings, signals: list[str], world: World
     ) -> None:
-        self._run, self._settings, self._signals, self._world = (
-            training.path,
-            settings,
-            signals,
-            world,
-        )
+        self._run = training.path
+        self._settings = settings
+        self._signals = signals
+        self._world = world
         self._saved = training.resumed.step if training.resumed else None
         self._began = self._saved_at = time.monotonic()
         self.metrics = Metrics(

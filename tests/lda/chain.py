@@ -16,11 +16,9 @@ class Chain:
     def __init__(self, sampler, documents, topics, alpha, beta, others=None, dtype=None):
         """`others` holds counts of tokens elsewhere, by word and topic."""
         self.sampler, self.alpha, self.beta = sampler, np.asarray(alpha), beta
-        words, lengths, n_topics = (
-            np.concatenate(documents),
-            np.array(list(map(len, documents))),
-            len(alpha),
-        )
+        words = np.concatenate(documents)
+        lengths = np.array(list(map(len, documents)))
+        n_topics = len(alpha)
         order, topics = np.argsort(words, kind="stable"), np.array(topics, topic_dtype(n_topics))
         self.slots = np.argsort(order)
         self.tokens = Tokens(
@@ -37,19 +35,15 @@ class Chain:
             else others.astype(np.int32)
         )
         np.add.at(self.counts, (words, topics), 1)
-        self._totals, self._alpha = (
-            self.counts.sum(axis=0, dtype=float),
-            topic_vector(n_topics, alpha),
-        )
+        self._totals = self.counts.sum(axis=0, dtype=float)
+        self._alpha = topic_vector(n_topics, alpha)
         self._deltas = self.tokens.room_for_rows(n_topics, 2)
 
     def sweep(self, key, words=None, mh_steps=2):
         """Resample the tokens of the first `words` words. Returns all topics, in corpus order."""
         tokens = self.tokens.within(range(words or len(self.counts)))
-        rows, deltas = (
-            SparseRows.from_dense(self.counts[:words]),
-            self._deltas._replace(starts=0 * tokens.starts),
-        )
+        rows = SparseRows.from_dense(self.counts[:words])
+        deltas = self._deltas._replace(starts=0 * tokens.starts)
         betas = np.float32(self.beta), np.float32(self.beta * len(self.counts))
         task = Task(
             tokens, rows, tokens.words, self._totals, self._alpha, *betas, np.uint64(key), deltas

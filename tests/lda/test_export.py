@@ -46,10 +46,8 @@ def state_rows(path):
 @pytest.mark.mpi
 def test_every_export_is_the_same_on_any_number_of_ranks(world, folder):
     text = world.on_root(lambda: write_documents(folder / "text.txt", DOCUMENTS))
-    model, own = (
-        fit(text, folder / "run", world, topics=6, sweeps=2, holdout=0.2),
-        folder / str(world.rank),
-    )
+    model = fit(text, folder / "run", world, topics=6, sweeps=2, holdout=0.2)
+    own = folder / str(world.rank)
 
     def contents(path):
         if path.is_dir():

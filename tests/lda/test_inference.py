@@ -58,10 +58,8 @@ def test_documents_without_known_words_get_the_prior(model):
 
 
 def test_top_topics_and_small_fetches_agree_with_the_dense_shares(model):
-    chunk, whole = (
-        Chunk(0, 0, starts_of([3, 0, 1, 2]), np.array([200, 1, 200, 150, 7, 9], np.int32)),
-        model._model.model(),
-    )
+    chunk = Chunk(0, 0, starts_of([3, 0, 1, 2]), np.array([200, 1, 200, 150, 7, 9], np.int32))
+    whole = model._model.model()
     [shares] = infer(whole, chunk)
     dense = shares.dense(model.alpha_)
     parts = [each.dense(model.alpha_) for each in infer(whole._replace(max_cells=1), chunk)]

@@ -66,10 +66,8 @@ def test_sums_pass_32_bits_and_include_later_own_writes(world):
 def test_large_messages_go_in_pieces(world, monkeypatch):
     monkeypatch.setattr(world_module, "PIECE_BYTES", 1000)
     with open_exchange(world, 1) as exchange:
-        echo, sent = (
-            exchange.serve(lambda arrays, respond: respond(arrays)),
-            np.arange(9973.0).reshape(-1, 1),
-        )
+        echo = exchange.serve(lambda arrays, respond: respond(arrays))
+        sent = np.arange(9973.0).reshape(-1, 1)
         [[echoed, nothing]] = exchange.collect(
             [exchange.ask((world.rank + 1) % world.size, echo, [sent, sent[:0]])]
         )
@@ -122,10 +120,8 @@ def test_no_rank_is_more_than_s_clocks_ahead(world, staleness):
     """Rank 0 holds still until the others have got as far as they may, and a little longer."""
     steps, lead = 8, 0
     with open_exchange(world, 4) as exchange:
-        clock, finished = (
-            Clock(exchange, staleness),
-            SharedSums(exchange, world.size, lockstep=False),
-        )
+        clock = Clock(exchange, staleness)
+        finished = SharedSums(exchange, world.size, lockstep=False)
         for step in range(steps):
             if world.is_root:
                 allowed = steps if staleness is None else min(step + staleness + 1, steps)

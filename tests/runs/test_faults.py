@@ -26,10 +26,8 @@ KILLS = int(os.environ.get("HPCML_TEST_KILLS", 5))
 
 class Job:
     def __init__(self, folder, documents=401):
-        self.run, text = (
-            folder / "run",
-            write_documents(folder / "text.txt", zipf_documents(documents)),
-        )
+        self.run = folder / "run"
+        text = write_documents(folder / "text.txt", zipf_documents(documents))
         self.words = [
             "lda",
             "train",

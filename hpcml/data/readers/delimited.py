@@ -42,10 +42,8 @@ class Delimited(FileSource):
             return
         csv.field_size_limit(2**31 - 1)
         header, columns = self._find_header()
-        rows, places = (
-            self._rows(header),
-            {name: header.names.index(name) for name in columns if name},
-        )
+        rows = self._rows(header)
+        places = {name: header.names.index(name) for name in columns if name}
         while batch := list(islice(rows, BATCH_ROWS)):
             values = {name: [row[place] for row in batch] for name, place in places.items()}
             yield from columns.batches(values, lexicon)

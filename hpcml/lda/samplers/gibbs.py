@@ -6,6 +6,9 @@ With q[k] = (n_wk + beta) / (n_k + V beta) and the token itself left out,
 
 Tokens come word by word, so q is one vector that stays in the cache. The first term runs over the
 document's list, a vector at a time. The second is kept summed in a tree, at O(log K) a change.
+
+Each token waits for the one before, so latency is the limit. About half of all tokens keep their
+topic, so that outcome is weighed apart and tested first: it needs no search and writes nothing.
 """
 
 from typing import Any
@@ -25,7 +28,7 @@ from hpcml.lda.samplers.lists import (
     vectors_in,
     weigh,
 )
-from hpcml.lda.samplers.search import draw_from_tree, search_lanes, tree_total
+from hpcml.lda.samplers.search import draw_from_tree, rebuild_tree, search_lanes, tree_total
 from hpcml.lda.samplers.word import (
     Task,
     WordView,
@@ -54,6 +57,7 @@ def _draw_from_prior(task: Task, view: WordView, key: Any) -> Any:
         topic = draw_from_tree(view.tree, view.q, task.alpha, key)
         if topic < uint64(len(task.totals)):
             return topic
+        rebuild_tree(view.tree, view.q, task.alpha)
 
 
 @inline
@@ -84,16 +88,13 @@ def _sample(task: Task, lists: DocumentLists, view: WordView, sums: np.ndarray) 
         for token in slots_of(task, word):
             start, old, key = list_for(lists, token), uint64(topics[token]), bits(task.key, token)
             q = word_factor(task, view.counts, old, 1)
-            in_prior = float32(
-                tree_total(view.tree) + float64(task.alpha[old]) * (float64(q) - view.q[old])
-            )
+            own_part = float64(task.alpha[old]) * (view.q[old] - float64(q))
+            in_prior = float32(tree_total(view.tree) - own_part)
             totals, source = weigh(entries, start, old, view.q, sums)
-            lane_sums, staying = (
-                prefix_sums(totals),
-                float32(int64(count_at(entries, source)) - 1) * q,
-            )
+            lane_sums = prefix_sums(totals)
+            staying = float32(int64(count_at(entries, source)) - 1) * q
             point = uniform32(key) * (lane(lane_sums, LANES - 1) + in_prior + staying) - staying
-            if point < 0:
+            if point < 0:  # within n_dk q[k] of its own topic
                 continue
             change_count(task, view, old, -1)
             target = _place_at(task, view, entries, start, lane_sums, sums, point, key)
