@@ -79,11 +79,8 @@ def test_a_stalled_job_requeues_and_a_cancelled_one_does_not(tmp_path):
     options = ["--stall-seconds", 3, "--snapshot-every", 0.2]
     training = Submitted(tmp_path / "log", "-n", 2, SCRIPTS / "train.sbatch", *job.words, *options)
     wait_until(job.step)
-    ranks = [
-        each
-        for each in psutil.process_iter(["cmdline"])
-        if str(job.run) in each.info["cmdline"] and "python" in each.info["cmdline"][0]
-    ]
+    commands = ((each, each.info["cmdline"] or []) for each in psutil.process_iter(["cmdline"]))
+    ranks = [each for each, words in commands if str(job.run) in words and "python" in words[0]]
     ranks[-1].suspend()
     training.restart()
     training.await_sweeps()
