@@ -13,7 +13,6 @@ import numpy as np
 import psutil
 
 from hpcml.data.build import as_corpus
-from hpcml.data.corpus import Corpus
 from hpcml.data.inputs import find_input
 from hpcml.data.settings import CorpusSettings
 from hpcml.lda.saved import SavedModel
@@ -145,7 +144,7 @@ def word_topic_counts(model):
 
 def assert_counts_match_topics(model):
     recount = np.zeros((len(model.word_counts), model.n_topics), np.int32)
-    with closing(Corpus(model.run.corpus_path)) as corpus:
+    with closing(model.run.corpus()) as corpus:
         for chunk, topics in model.trained(corpus, range(corpus.n_documents)):
             np.add.at(recount, (chunk.words, topics), 1)
     assert recount.any()

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 import sys
 from typing import NoReturn
@@ -26,6 +27,7 @@ for command in (corpus.corpus, lda.lda, info.info, demo.demo, doctor.doctor, dat
 
 def main() -> NoReturn:
     gc.disable()  # until the imports are done: see `job_world`
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or each rank starts one for every core
     rank, ranks = launch.launched()
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)

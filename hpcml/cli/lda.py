@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 top_option = click.option(
     "--top",
-    type=click.IntRange(1),
+    type=click.IntRange(1, 1000),
     help="List so many topics for each document. [default: all; 20 above 1,000 topics]",
 )
 

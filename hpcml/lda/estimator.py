@@ -1,5 +1,6 @@
 """LDA for Python programs, by scikit-learn's conventions."""
 
+import copy
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
@@ -118,8 +119,8 @@ class LDA(
         return tags
 
     def __sklearn_clone__(self) -> Self:
-        """A communicator is shared, not copied."""
-        return type(self)(**self.get_params())
+        """A communicator cannot be copied or pickled, so clones share it."""
+        return BaseEstimator.__sklearn_clone__(copy.copy(self)).set_params(comm=self.comm)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"comm": None}

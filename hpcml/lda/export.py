@@ -25,7 +25,7 @@ def export(model: SavedModel, name: str, path: Path | None, top: int | None, wor
     with world.together():
         if name == "mallet-state" and not (path and path.suffix == ".gz"):
             raise InputError("MALLET's state is gzipped. Give -o a name that ends in .gz.")
-    with closing(Corpus(model.run.corpus_path)) as corpus:
+    with closing(model.run.corpus()) as corpus:
         exporter = _Exporter(model, corpus, world)
         if name == "shares":
             write_shares(

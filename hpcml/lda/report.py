@@ -25,7 +25,7 @@ _SHRINKAGE = 50  # tokens added to each length, so that a two-word document is n
 def write_report(model: SavedModel, path: Path | None, world: World) -> None:
     """Collective."""
     shown = np.argsort(-model.totals, kind="stable")[:MAX_TOPICS]
-    with closing(Corpus(model.run.corpus_path)) as corpus:
+    with closing(model.run.corpus()) as corpus:
         span = corpus.part(world.rank, world.size)
         npmi = coherence(model, corpus.chunks(span), world)
         best = _best_documents(model, corpus, span, shown, world)

@@ -35,7 +35,7 @@ class SavedModel:
     def __init__(self, path: Path, world: World, with_topics: bool = False) -> None:
         with world.together():
             self.run = Run(path)
-            with closing(Corpus(self.run.corpus_path)) as corpus:
+            with closing(self.run.corpus()) as corpus:
                 self.vocabulary, self.word_counts = corpus.vocabulary(), corpus.word_counts()
                 self._words_were_given = corpus.about["words_were_given"]
         self.snapshot = self.run.snapshot(world, () if with_topics else ("topics",))

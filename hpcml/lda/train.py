@@ -11,6 +11,7 @@ import numpy as np
 from hpcml.data.corpus import Chunk
 from hpcml.data.inputs import Input
 from hpcml.data.shelf import Shelf
+from hpcml.errors import InputError
 from hpcml.kernels.random import key_of
 from hpcml.lda import clusters
 from hpcml.lda.documents import CHANGING, Assign, Block
@@ -24,12 +25,13 @@ from hpcml.parallel.exchange import Exchange
 from hpcml.parallel.world import World
 from hpcml.runs import loop
 from hpcml.runs.folder import train_in
-from hpcml.runs.snapshots import Snapshot
+from hpcml.runs.snapshots import Snapshot, snapshot_folders
 
 
 def train(given: Input, run: Path, settings: LdaSettings, world: World) -> str | None:
     """Collective. Returns why, if it stopped early."""
     settings = replace(settings, init=os.path.normpath(settings.init))
+    world.on_root(lambda: _check_init(settings, run))
     with train_in(run, "lda", settings, given, world) as training:
         chosen = training.manifest.setdefault("chosen", {})
         job = Job(training.corpus, settings, world, chosen.get("sampler"))
@@ -46,6 +48,16 @@ def train(given: Input, run: Path, settings: LdaSettings, world: World) -> str |
         ) as shelf:
             start = partial(start_learner, job, shelf, run, training.resumed)
             return loop.train(start, settings.sweeps, training, settings, world)
+
+
+def _check_init(settings: LdaSettings, run: Path) -> None:
+    is_needed = settings.overwrite or not snapshot_folders(run)
+    is_known = settings.init in ("clusters", "random", "forward") or Path(settings.init).exists()
+    if is_needed and not is_known:
+        raise InputError(
+            "--init must be clusters, random, forward, a run or a MALLET state, "
+            f"not {settings.init}."
+        )
 
 
 def start_learner(

@@ -39,11 +39,6 @@ class _Earlier(NamedTuple):
 def warm_start(job: Job, run: Path, world: World) -> Iterator[tuple[Model, Assign]]:
     """Collective. The earlier model, and the first topics."""
     source = Path(job.settings.init)
-    with world.together():
-        if not source.exists():
-            raise InputError(
-                f"--init must be clusters, random, forward, a run or a MALLET state, not {source}."
-            )
     with shared_folder(world, near=run / "state") as folder:
         if source.is_dir():
             model, word_ids, same_topics = _from_run(job, source, world)

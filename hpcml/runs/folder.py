@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +30,20 @@ class Run:
     """A run that exists, for reading. Opening one is local."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.corpus_path = path, path / _CORPUS
+        self.path = path
         if not (path / _MANIFEST).exists():
             raise InputError(f"{path} is not a run. Give the folder that `train -o` made.")
         self.manifest = read_manifest(path / _MANIFEST)
 
+    def corpus(self) -> Corpus:
+        corpus = Corpus(self.path / _CORPUS)
+        if corpus.fingerprint != self.manifest["data"]["fingerprint"]:
+            raise InputError(f"{corpus.path} is not the corpus of its run. Put that one back.")
+        return corpus
+
     def files(self) -> list[Path]:
         snapshots = (file for folder in snapshot_folders(self.path) for file in folder.glob("*"))
-        return [self.path / _MANIFEST, self.corpus_path, *snapshots]
+        return [self.path / _MANIFEST, self.path / _CORPUS, *snapshots]
 
     def snapshot(self, world: World, skipped: tuple[str, ...] = ()) -> Snapshot:
         """Collective. The newest whole one, held open."""
@@ -179,31 +186,26 @@ def _open_corpus(
     path: Path, given: Input, old: dict[str, Any] | None, memory: Any, world: World
 ) -> Corpus:
     """The run's own if the input has not changed. Otherwise the input, as a draft in the run."""
-    unchanged = old and given.stamp and old["stamp"] == given.stamp
-    if world.on_root(lambda: bool(unchanged) and (path / _CORPUS).exists()):
-        file = path / _CORPUS
-    else:
-        file = world.on_root(lambda: draft_for(path / _CORPUS))
-        if given.corpus is None:
-            build_corpus(given, file, world, memory)
-        else:
-            world.on_root(lambda: _adopt(given, file))
+    own = path / _CORPUS
+    file = world.on_root(
+        lambda: own if _is_unchanged(given, old) and own.exists() else draft_for(own)
+    )
+    if file != own and given.corpus:  # not a link, which would change with the user's file
+        world.on_root(partial(shutil.copyfile, given.corpus, file))
+    elif file != own:
+        build_corpus(given, file, world, memory)
     with world.together():
         return Corpus(file)
 
 
-def _adopt(given: Input, draft: Path) -> None:
-    """A link costs no room, and is safe: a corpus file is replaced, never changed."""
-    assert given.corpus is not None
+def _is_unchanged(given: Input, old: dict[str, Any] | None) -> bool:
+    if given.corpus is None:
+        return bool(old and given.stamp and old["stamp"] == given.stamp)
     with closing(Corpus(given.corpus)) as corpus:
-        for name, default, rule in CorpusSettings.rules():
-            value = getattr(given.settings, name)
-            if rule.fixed and value not in (default, corpus.about["settings"].get(name)):
+        for name, value in given.settings.fixed().items():
+            if value not in (getattr(CorpusSettings, name), corpus.about["settings"].get(name)):
                 raise InputError(
                     f"{given.corpus} is already built, so {flag(name)} cannot apply. "
                     "Give it to `hpcml corpus build`."
                 )
-    try:
-        os.link(given.corpus.resolve(), draft)
-    except OSError:  # another file system, or another user's file
-        shutil.copyfile(given.corpus, draft)
+        return bool(old and old["data"]["fingerprint"] == corpus.fingerprint)

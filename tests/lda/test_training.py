@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pytest
 
-from hpcml.data.corpus import Corpus
 from hpcml.errors import InputError
 from hpcml.lda import job, plan
 from hpcml.lda.learner import LdaLearner
@@ -168,7 +167,7 @@ def test_one_rank_repeats_across_a_resume_and_the_seed_matters(tmp_path):
 
 def test_the_likelihood_is_that_of_the_saved_topics(tmp_path):
     model = fit(zipf_documents(31), tmp_path / "run", topics=5, sweeps=12)
-    with closing(Corpus(model.run.corpus_path)) as corpus:
+    with closing(model.run.corpus()) as corpus:
         [(chunk, topics)] = model.trained(corpus, range(31))
     exact = log_joint(
         rows_of(chunk.starts, chunk.words), topics, model.alpha, model.beta, len(model.word_counts)

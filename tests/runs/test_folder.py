@@ -127,6 +127,13 @@ def test_a_newer_format_is_refused(train, run):
         SavedModel(run, World())
 
 
+def test_a_run_keeps_its_corpus_when_the_users_file_is_written_over(train, run, tmp_path):
+    corpus = shutil.copy(run / "hpcml-corpus.h5", tmp_path / "mine.h5")
+    fit(corpus, tmp_path / "other", topics=2, sweeps=1)
+    corpus.write_bytes(b"something else")
+    assert_counts_match_topics(SavedModel(tmp_path / "other", World(), with_topics=True))
+
+
 def test_a_run_needs_nothing_outside_its_folder(train, text, run, tmp_path):
     text.unlink()
     moved = shutil.move(run, tmp_path / "moved")
