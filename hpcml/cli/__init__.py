@@ -1,11 +1,12 @@
 """The command line: parse, call, print. Commands import what they need, so that help is quick."""
 
 import gc
+import io
 import logging
 import os
 import signal
 import sys
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import click
 
@@ -29,6 +30,7 @@ def main() -> NoReturn:
     gc.disable()  # until the imports are done: see `job_world`
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or each rank starts one for every core
     rank, ranks = launch.launched()
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
     try:

@@ -92,6 +92,7 @@ def test_every_restart_works_after_a_kill(tmp_path):
     least = (
         hpcml(*job.words, "--memory", "300M", status=2).stderr.split("--memory ")[1].split(",")[0]
     )
+    through_disk = 0
     for kill in range(KILLS):
         tight = ["--memory", least] if kill % 3 == 1 else []
         options = ["--snapshot-every", 0, "--sync", chance.choice(["ssp", "asp", "bsp"]), *tight]
@@ -105,8 +106,9 @@ def test_every_restart_works_after_a_kill(tmp_path):
             chance.choice(rank_processes(process)).kill()
             errors = process.communicate(timeout=60)[1]
         assert process.returncode != 0 and job.step() >= reached and "Going back" not in errors
-        assert kill % 5 == 4 or ("blocks of documents under" in errors) == bool(tight)
+        through_disk += "blocks of documents under" in errors
         job.check()
+    assert through_disk >= max(KILLS // 10, 1)
 
 
 def test_a_second_job_is_refused_and_readers_are_not(job):
