@@ -83,7 +83,7 @@ def _using(folder: Path) -> Iterator[tuple[str, str]]:
         (" of 2,000 documents", "evaluate", split.test),
         (" of 2,000 documents", "infer", split.test, *output),
         (" as MALLET's counts", "export", "--format", "mallet-counts", *output),
-        (" as MALLET's state", "export", "--format", "mallet-state", *output),
+        (" as MALLET's state", "export", "--format", "mallet-state", "-o", folder / "state.gz"),
         (" of 55,500 x 1,000 shares", "export", "--format", "shares", *output),
         ("", "report", *output),
     ]:

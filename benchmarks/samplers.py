@@ -68,7 +68,7 @@ def measure(folder: Path) -> Iterator[str]:
 
 
 def _books(folder: Path) -> Iterator[str]:
-    """Where `auto` turns from one sampler to the other."""
+    """The case that most favours `light` over `gibbs`."""
     split, text, test = lda_split("sorted"), folder / "books.txt", folder / "test.txt"
     tokens = split.train.read_text().split()
     text.write_text(

@@ -14,9 +14,9 @@ from hpcml.lda.tokens import topic_dtype
 from hpcml.parallel import resources
 from hpcml.parallel.world import World
 
-# A Gibbs draw costs in proportion to the topics in its document. Past this many tokens and topics,
-# LightLDA's cheap steps reach a given perplexity sooner: see docs/performance.md.
-_LIGHT_FROM = 20_000
+# A Gibbs draw costs in proportion to the topics in its document, yet it has measured better than
+# LightLDA's cheap steps up to documents of 50,000 tokens. Far past that, one sweep takes too long.
+_LIGHT_FROM = 200_000
 
 
 class Job:

@@ -1,4 +1,4 @@
-"""Nonblocking messages of numpy arrays: a small header, then each array as it lies in memory."""
+"""Nonblocking messages of numpy arrays: a small header, and then each array."""
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -19,14 +19,22 @@ class Message(NamedTuple):
     arrays: Sequence[np.ndarray]  # contiguous vectors or matrices
 
 
+class _Arrival(NamedTuple):
+    subject: int
+    arrays: list[np.ndarray]
+    kinds: list[str]  # the arrays' dtypes before they were narrowed
+    requests: list[Any]
+
+
 class Transport:
     """Messages from one rank to another arrive in the order sent. Making one is collective."""
 
     def __init__(self, world: World) -> None:
+        self._hosts = world.hosts
         world.barrier()
         self._world, self._comm = world, world.comm.Dup()
         self._leaving: list[list[Any]] = []  # a request keeps its buffer alive
-        self._arriving: dict[int, deque[tuple[Message, list[Any]]]] = {}
+        self._arriving: dict[int, deque[_Arrival]] = {}
         self._sent, self._accepted = Counter[int](), 0
 
     @property
@@ -35,10 +43,12 @@ class Transport:
 
     def send(self, peer: int, subject: int, arrays: Sequence[np.ndarray]) -> None:
         """The arrays must stay unchanged from now on."""
-        fields = [subject]
-        for array in arrays:
+        fields, kinds = [subject], [array.dtype.char for array in arrays]
+        if self._hosts[peer] != self._hosts[self._world.rank]:  # within a host it would not pay
+            arrays = [_narrowed(array) for array in arrays]
+        for kind, array in zip(kinds, arrays, strict=True):
             width = array.shape[1] if array.ndim == 2 else _VECTOR
-            fields += [ord(array.dtype.char), len(array), width]
+            fields += [ord(kind), ord(array.dtype.char), len(array), width]
         header = np.array(fields, np.int64)
         requests = [self._comm.Isend(header, peer, _HEADER_TAG)]
         requests += [self._comm.Isend(part, peer, _BODY_TAG) for part in _body(arrays)]
@@ -53,8 +63,9 @@ class Transport:
             self._accept(probed, status.source, status.count // 8)
         self._leaving = [requests for requests in self._leaving if not all_done(requests)]
         for source, queue in list(self._arriving.items()):
-            while queue and all_done(queue[0][1]):
-                yield queue.popleft()[0]
+            while queue and all_done(queue[0].requests):
+                subject, arrays, kinds, _ = queue.popleft()
+                yield Message(source, subject, list(map(np.asarray, arrays, kinds)))
             if not queue:
                 del self._arriving[source]
 
@@ -73,13 +84,22 @@ class Transport:
         header = np.empty(n_fields, np.int64)
         probed.Recv(header)
         self._accepted += 1
+        layouts = header[1:].reshape(-1, 4).tolist()
         arrays = [
-            np.empty(length if width == _VECTOR else (length, width), chr(kind))
-            for kind, length, width in header[1:].reshape(-1, 3).tolist()
+            np.empty(length if width == _VECTOR else (length, width), chr(sent_as))
+            for _, sent_as, length, width in layouts
         ]
         requests = [self._comm.Irecv(part, source, _BODY_TAG) for part in _body(arrays)]
-        message = Message(source, int(header[0]), arrays)
-        self._arriving.setdefault(source, deque()).append((message, requests))
+        arrival = _Arrival(int(header[0]), arrays, [chr(layout[0]) for layout in layouts], requests)
+        self._arriving.setdefault(source, deque()).append(arrival)
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """Integers in the fewest bytes that hold them. Topics and counts mostly fit in 16 bits."""
+    if array.dtype.kind != "i" or not array.size:
+        return array
+    bound = min(int(array.min()), -1 - int(array.max()))
+    return array.astype(np.min_scalar_type(bound), copy=False)
 
 
 def _body(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

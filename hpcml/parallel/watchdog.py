@@ -79,7 +79,7 @@ class _Watchdog:
 @contextmanager
 def watching_for_stalls(world: World, limit: float) -> Iterator[None]:
     """Collective, at the start and at the end."""
-    transport, _ = Transport(world), world.hosts
+    transport = Transport(world)
     with world.serving(_Watchdog(world, limit, transport)):
         yield
         world.barrier()

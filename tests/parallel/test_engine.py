@@ -76,6 +76,18 @@ def test_large_messages_go_in_pieces(world, monkeypatch):
     np.testing.assert_array_equal(world.sum(np.arange(997)), world.size * np.arange(997))
 
 
+def test_integers_travel_narrow_between_hosts_and_arrive_whole(world):
+    world.hosts = [f"host{rank}" for rank in range(world.size)]
+    limits = [0, 127, 128, -128, -129, 2**15 - 1, 2**15, -(2**15) - 1, 2**31, -(2**63)]
+    sent = [np.full((1000, 2), 300, np.int32), *(np.array([1, limit]) for limit in limits)]
+    with open_exchange(world, 1) as exchange:
+        echo = exchange.serve(lambda arrays, respond: respond(arrays))
+        [echoed] = exchange.collect([exchange.ask((world.rank + 1) % world.size, echo, sent)])
+    for array, original in zip(echoed, sent, strict=True):
+        np.testing.assert_array_equal(array, original, strict=True)
+    assert world.spent["bytes_sent"] < 1.3 * sent[0].nbytes  # there and back
+
+
 @pytest.mark.parametrize("peers", [1, 2, 3])
 def test_at_most_r_peers_are_asked_at_a_time(world, peers, monkeypatch):
     """As seen on the wire: a peer counts from a request's leaving until its answer's coming."""

@@ -23,6 +23,7 @@ from hpcml.lda.samplers.word import Task, add_row, count_token, emit_deltas, wor
 
 _BATCH = 24  # tokens of a word whose memory is asked for together
 _TOKENS_AHEAD = 32
+_TOPICS_IN_CACHE = 2**14
 
 
 class _State(NamedTuple):
@@ -61,6 +62,17 @@ def _choose_in_document(
 
 
 @inline
+def _prefetch_topic(task: Task, state: _State, table: Any, topic: Any) -> None:
+    prefetch(table.entries, home_of(table, topic))
+    if len(task.totals) > _TOPICS_IN_CACHE:
+        prefetch(task.totals, topic)
+        prefetch(task.alpha, topic)
+        prefetch(state.counts.sums, topic)
+        prefetch(state.proposal.counts, topic)
+        prefetch(state.proposal.scale, topic)
+
+
+@inline
 def _choose_ahead(
     task: Task,
     documents: DocumentHashes,
@@ -77,7 +89,7 @@ def _choose_ahead(
     prefetch(documents.starts, later)
     prefetch(documents.token_starts, later)
     table, own = hash_of(documents, documents.document_of[token]), uint64(task.tokens.topics[token])
-    prefetch(table.entries, home_of(table, own))
+    _prefetch_topic(task, state, table, own)
     prefetch(documents.topics, documents.position_of[token])
     for step in range(state.choices.shape[1]):
         keep_rolled()
@@ -86,7 +98,24 @@ def _choose_ahead(
             state.choices[row, step] = _choose_in_document(documents, token, state.prior, mass, key)
         else:
             state.choices[row, step] = topic = propose(task, state.proposal, word, own, key)
-            prefetch(table.entries, home_of(table, topic))
+            _prefetch_topic(task, state, table, topic)
+
+
+@inline
+def _offer(documents: DocumentHashes, state: _State, row: Any, step: int) -> Any:
+    choice = state.choices[row, step]
+    if (state.first_step + step) % 2 == 0:
+        return uint64(choice)
+    return choose(choice < 0, uint64(~choice), documents.topics[uint64(max(choice, 0))])
+
+
+@inline
+def _prefetch_offer(
+    task: Task, documents: DocumentHashes, state: _State, token: Any, row: Any
+) -> None:
+    """The last step's topic, now that the token that it is copied from has arrived."""
+    topic = _offer(documents, state, row, state.choices.shape[1] - 1)
+    _prefetch_topic(task, state, hash_of(documents, documents.document_of[token]), topic)
 
 
 @inline
@@ -102,10 +131,7 @@ def _resample(task: Task, documents: DocumentHashes, state: _State, token: Any, 
     new = old = uint64(task.tokens.topics[token])
     for step in range(state.choices.shape[1]):
         keep_rolled()
-        choice, from_document = state.choices[row, step], (state.first_step + step) % 2
-        topic = uint64(choice)
-        if from_document:
-            topic = choose(choice < 0, uint64(~choice), documents.topics[uint64(max(choice, 0))])
+        topic, from_document = _offer(documents, state, row, step), (state.first_step + step) % 2
         held = word_factor(task, state.counts, new, new == old)
         offered = word_factor(task, state.counts, topic, topic == old)
         if not from_document:  # which would cancel the document factor
@@ -131,6 +157,8 @@ def _sample(task: Task, documents: DocumentHashes, state: _State) -> None:
             size = min(uint64(_BATCH), end - first)
             for row in range(size):
                 _choose_ahead(task, documents, state, prior_mass, word, first + row, row)
+            for row in range(size):
+                _prefetch_offer(task, documents, state, first + row, row)
             for row in range(size):
                 _resample(task, documents, state, first + row, row)
         emit_deltas(task, word, state.counts)
