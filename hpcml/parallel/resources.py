@@ -19,10 +19,6 @@ def memory_per_rank(world: World) -> int:
     return min(world.allgather(int(_USABLE_SHARE * node / neighbours)))
 
 
-def resident_bytes() -> int:
-    return psutil.Process().memory_info().rss
-
-
 def cores() -> frozenset[int]:
     """Those on which this process may run."""
     if hasattr(os, "sched_getaffinity"):
