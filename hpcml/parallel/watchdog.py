@@ -26,10 +26,12 @@ class _Watchdog:
         self._world, self._limit, self._transport = world, limit, transport
         self._heard = np.zeros(world.size)  # when each rank was last known to be well
         self._anyone_worked = self._worked = self._polled = self._asked = self._warned = 0.0
-        self._worker_seconds = 0.0
+        self._worker_seconds = self._woke = 0.0
 
     def progress(self) -> bool:
         now, waiting_since = time.monotonic(), self._world.waiting_since
+        if now - self._polled > max(self._limit / 4, 4 * _POLL_SECONDS):
+            self._woke = now  # a rank that was stopped itself cannot say who else was silent
         if now - self._polled >= _POLL_SECONDS:
             self._polled, worker_seconds = now, time.process_time() - time.thread_time()
             if worker_seconds > self._worker_seconds + 0.001:
@@ -38,7 +40,7 @@ class _Watchdog:
             self._worked = max(self._worked, waiting_since or 0)
             self._listen(now)
             if waiting_since is not None:
-                self._watch(now, waiting_since)
+                self._watch(now, max(waiting_since, self._woke))
         return False
 
     def _listen(self, now: float) -> None:
