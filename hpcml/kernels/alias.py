@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcml.kernels.compile import inline
 from hpcml.kernels.random import below, uniform32
-from hpcml.kernels.vector import choose
+from hpcml.kernels.vector import choose, prefetch
 
 
 class AliasTable(NamedTuple):
@@ -38,6 +38,14 @@ def build(table: AliasTable, size: int) -> float:
         keep[tall] -= 1 - keep[short]
         small, large = small - (keep[tall] >= 1), large + (keep[tall] < 1)
     return total
+
+
+@inline
+def prefetch_draw(table: AliasTable, random_bits: Any) -> None:
+    """For a table that is full."""
+    i = below(random_bits, len(table.keep))
+    prefetch(table.keep, i)
+    prefetch(table.alias, i)
 
 
 @inline

@@ -18,7 +18,7 @@ from hpcml.settings import Size
 FIXED_BYTES = 330 * 2**20  # Python, its libraries, the compiler, and a chunk of the corpus
 MAX_BLOCK_BYTES = 2**31  # places within a block have 32 bits
 _WORD_BYTES = 40  # vectors over the vocabulary
-_TOPIC_BYTES, _TOPIC_BYTES_PER_THREAD = 110, 90
+_TOPIC_BYTES, _TOPIC_BYTES_PER_THREAD = 110, 125
 _BLOCK_BYTES_PER_WORD = 16
 _ROW_BYTES, _CELL_BYTES = 96, 8 * 4  # a slice in use, and the next in the forms it takes on its way
 _DELTA_BYTES = 8 * 3

@@ -15,7 +15,7 @@ from hpcml.kernels.alias import AliasTable
 from hpcml.kernels.compile import inline, kernel
 from hpcml.kernels.random import bits, uniform, uniform32
 from hpcml.kernels.tally import Tally
-from hpcml.kernels.vector import choose, keep_rolled, prefetch
+from hpcml.kernels.vector import aligned_full, choose, keep_rolled, prefetch
 from hpcml.lda.samplers.entries import count_at
 from hpcml.lda.samplers.hashes import DocumentHashes, decrement, hash_of, home_of, increment, probe
 from hpcml.lda.samplers.proposal import WordProposal, prepare, propose, weight_of
@@ -24,9 +24,18 @@ from hpcml.lda.samplers.word import Task, add_row, count_token, emit_deltas, wor
 _BATCH = 24  # tokens of a word whose memory is asked for together
 _TOKENS_AHEAD = 32
 _TOPICS_IN_CACHE = 2**14
+_TOPIC_BYTES = 32
+_TOPIC = np.dtype(
+    {
+        "names": ["total", "alpha", "count", "proposed_count", "scale"],
+        "formats": ["f8", "f4", "i4", "i4", "f4"],
+        "itemsize": _TOPIC_BYTES,
+    }
+)
 
 
 class _State(NamedTuple):
+    topics: np.ndarray  # bytes: a _TOPIC for each, of which other fields are views; or none
     counts: Tally  # n_wk
     proposal: WordProposal
     prior: AliasTable  # of alpha
@@ -40,8 +49,24 @@ def sample(task: Task, documents: DocumentHashes, mh_steps: int) -> None:
     prior.keep[:] = task.alpha[:n_topics]
     first_step = int(task.key) % 2 * (mh_steps % 2)  # an odd cycle starts now here, now there
     choices = np.empty((_BATCH, mh_steps), np.int64)
-    proposal = WordProposal.for_task(task, 1)
-    _sample(task, documents, _State(Tally.zeros(n_topics), proposal, prior, choices, first_step))
+    counts, proposal = Tally.zeros(n_topics), WordProposal.for_task(task, 1)
+    state = _State(np.zeros(0, np.uint8), counts, proposal, prior, choices, first_step)
+    own, state = _interleaved(task, state) if n_topics > _TOPICS_IN_CACHE else (task, state)
+    _sample(own, documents, state)
+    task.totals[:] = own.totals
+
+
+def _interleaved(task: Task, state: _State) -> tuple[Task, _State]:
+    """With all that is read of a topic in half a cache line, it costs one miss and not five."""
+    memory = aligned_full(_TOPIC_BYTES * len(task.totals), 0, np.uint8)
+    topics = memory.view(_TOPIC)
+    topics["total"], topics["alpha"] = task.totals, state.prior.keep
+    topics["scale"] = state.proposal.scale
+    return task._replace(totals=topics["total"], alpha=topics["alpha"]), state._replace(
+        topics=memory,
+        counts=state.counts._replace(sums=topics["count"]),
+        proposal=state.proposal._replace(counts=topics["proposed_count"], scale=topics["scale"]),
+    )
 
 
 @inline
@@ -62,14 +87,22 @@ def _choose_in_document(
 
 
 @inline
-def _prefetch_topic(task: Task, state: _State, table: Any, topic: Any) -> None:
+def _prefetch_topic(state: _State, table: Any, topic: Any) -> None:
     prefetch(table.entries, home_of(table, topic))
-    if len(task.totals) > _TOPICS_IN_CACHE:
-        prefetch(task.totals, topic)
-        prefetch(task.alpha, topic)
-        prefetch(state.counts.sums, topic)
-        prefetch(state.proposal.counts, topic)
-        prefetch(state.proposal.scale, topic)
+    if len(state.topics):
+        prefetch(state.topics, topic * uint64(_TOPIC_BYTES))
+
+
+@inline
+def _prefetch_draws(task: Task, state: _State, token: Any) -> None:
+    """The bins of the tables over all topics that `_choose_ahead` will look at."""
+    for step in range(state.choices.shape[1]):
+        keep_rolled()
+        random_bits = bits(bits(task.key + token, 2 * step), 1)
+        if (state.first_step + step) % 2:
+            alias.prefetch_draw(state.prior, random_bits)
+        else:
+            alias.prefetch_draw(state.proposal.dense, random_bits)
 
 
 @inline
@@ -86,10 +119,12 @@ def _choose_ahead(
     later = documents.document_of[
         min(token + uint64(_TOKENS_AHEAD), uint64(len(documents.topics) - 1))
     ]
+    if len(state.topics):
+        _prefetch_draws(task, state, token + uint64(_BATCH))
     prefetch(documents.starts, later)
     prefetch(documents.token_starts, later)
     table, own = hash_of(documents, documents.document_of[token]), uint64(task.tokens.topics[token])
-    _prefetch_topic(task, state, table, own)
+    _prefetch_topic(state, table, own)
     prefetch(documents.topics, documents.position_of[token])
     for step in range(state.choices.shape[1]):
         keep_rolled()
@@ -98,7 +133,7 @@ def _choose_ahead(
             state.choices[row, step] = _choose_in_document(documents, token, state.prior, mass, key)
         else:
             state.choices[row, step] = topic = propose(task, state.proposal, word, own, key)
-            _prefetch_topic(task, state, table, topic)
+            _prefetch_topic(state, table, topic)
 
 
 @inline
@@ -115,7 +150,7 @@ def _prefetch_offer(
 ) -> None:
     """The last step's topic, now that the token that it is copied from has arrived."""
     topic = _offer(documents, state, row, state.choices.shape[1] - 1)
-    _prefetch_topic(task, state, hash_of(documents, documents.document_of[token]), topic)
+    _prefetch_topic(state, hash_of(documents, documents.document_of[token]), topic)
 
 
 @inline
