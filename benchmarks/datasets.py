@@ -130,3 +130,14 @@ def generated(path: Path, tokens: int, words: int = 100_000) -> Path:
             text[:, -1, -1] = ord("\n")
             file.write(text)
     return path
+
+
+def word_mix() -> Path:
+    """`mix` in lower case with all its words, and without those seen under 5 times."""
+    path = CACHE / "mix-words.txt"
+    if not path.exists():
+        lines = raw_mix().read_text(encoding="utf-8").lower().splitlines()
+        documents = [re.findall(r"[^\W\d_]+", line) for line in lines]
+        counts = Counter(chain.from_iterable(documents))
+        _write(path, (" ".join(word for word in words if counts[word] >= 5) for words in documents))
+    return path

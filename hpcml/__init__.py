@@ -6,7 +6,17 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Imported on first use, so that the command line starts without numba and scikit-learn.
-_HOMES = {"LDA": "hpcml.lda.estimator", "load": "hpcml.loading", "InputError": "hpcml.errors"}
+_HOMES = {
+    "LDA": "hpcml.lda.estimator",
+    "Word2Vec": "hpcml.word2vec.estimator",
+    "LogisticRegression": "hpcml.linear.estimator",
+    "Ridge": "hpcml.linear.estimator",
+    "PCA": "hpcml.pca.estimator",
+    "GradientBoostingClassifier": "hpcml.trees.estimator",
+    "GradientBoostingRegressor": "hpcml.trees.estimator",
+    "load": "hpcml.loading",
+    "InputError": "hpcml.errors",
+}
 __all__ = list(_HOMES)
 
 

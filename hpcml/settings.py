@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Any, NamedTuple, Self
@@ -28,12 +28,31 @@ class Size(int):
         return f"{math.ceil(self / 2**20)}M"
 
 
+class Names(list[str]):
+    """Given as a list, or as one text with commas."""
+
+    def __init__(self, value: Any) -> None:
+        items = value.split(",") if isinstance(value, str) else value
+        super().__init__(filter(None, (str(item).strip() for item in items)))
+
+
+class Numbers(list[float]):
+    """Given as one number, as a list, or as one text with commas."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(map(float, [value] if isinstance(value, Real) else Names(value)))
+        if not self or not all(map(math.isfinite, self)):
+            raise ValueError(f"{value!r} has no numbers")
+
+
 _KINDS: dict[type, tuple[Any, str]] = {
     int: (Integral, "a whole number"),
     float: (Real, "a number"),
     bool: (bool, "True or False"),
     str: ((str, PathLike), "text"),
     Size: ((str, Integral), "a size such as 4G or 512M"),
+    Names: (Iterable, "a list of names"),
+    Numbers: ((Iterable, Real), "one or more numbers"),
 }
 
 
@@ -63,7 +82,8 @@ class Rule(NamedTuple):
             value = self.kind(fspath(value) if isinstance(value, PathLike) else value)
         except ValueError:
             raise refusal from None
-        in_range = self.kind is str or self.low <= value <= self.high
+        numbers = value if self.kind is Numbers else [value] if isinstance(value, Real) else []
+        in_range = all(self.low <= number <= self.high for number in numbers)
         if not in_range or (self.choices and value not in self.choices):
             raise refusal
         return value
@@ -72,6 +92,12 @@ class Rule(NamedTuple):
 def setting(default: Any, kind: type, help: str, **limits: Any) -> Any:
     """A field of a `Settings` dataclass. One whose default is None may be left out."""
     return dataclasses.field(default=default, metadata={"rule": Rule(kind, help, **limits)})
+
+
+def restricted(settings: type["Settings"], name: str, *choices: str) -> Any:
+    """An inherited setting, with fewer choices. The first is the default."""
+    [rule] = (rule for other, _, rule in settings.rules() if other == name)
+    return dataclasses.field(default=choices[0], metadata={"rule": rule._replace(choices=choices)})
 
 
 def flag(name: str) -> str:

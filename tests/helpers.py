@@ -19,6 +19,7 @@ from hpcml.lda.saved import SavedModel
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.train import train
 from hpcml.parallel.world import World
+from hpcml.runs.on_text import corpus_of
 
 THEMES = [
     ["apple", "pear", "plum", "cherry", "mango", "lemon", "melon"],
@@ -144,9 +145,38 @@ def word_topic_counts(model):
 
 def assert_counts_match_topics(model):
     recount = np.zeros((len(model.word_counts), model.n_topics), np.int32)
-    with closing(model.run.corpus()) as corpus:
+    with closing(corpus_of(model.run)) as corpus:
         for chunk, topics in model.trained(corpus, range(corpus.n_documents)):
             np.add.at(recount, (chunk.words, topics), 1)
     assert recount.any()
     np.testing.assert_array_equal(word_topic_counts(model), recount)
     np.testing.assert_array_equal(model.totals, recount.sum(axis=0))
+
+
+def own_rows(rows, world):
+    """Unequal runs of rows. Of three ranks or more, the second has none."""
+    shares = np.array(
+        [0 if rank == 1 and world.size > 2 else rank + 2 for rank in range(world.size)]
+    )
+    ends = np.cumsum([0, *shares]) * rows // shares.sum()
+    return slice(ends[world.rank], ends[world.rank + 1])
+
+
+def awkward_table(rows=1009, seed=0):
+    """float32 features on unlike scales, with a constant and two far from zero; sorted labels."""
+    random = np.random.default_rng(seed)
+    standard = random.normal(size=(rows, 7))
+    standard[:, 1] += standard[:, 0]
+    quantities = standard @ [1, -2, 0.5, 0, 1, -1, 0.2] + 2 * random.normal(size=rows)
+    features = standard * [1, 1, 100, 0, 1, 0.01, 3] + [0, 0, 0, 0.1, 1e4, 100, 0]
+    order = np.argsort(quantities)
+    return features[order].astype(np.float32), quantities[order]
+
+
+def conformity(estimator):
+    """The names of scikit-learn's checks that fail, with why."""
+    from sklearn.utils.estimator_checks import check_estimator
+
+    results = check_estimator(estimator, on_fail=None, on_skip=None)
+    assert len(results) > 40
+    return {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"}

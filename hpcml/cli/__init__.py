@@ -11,7 +11,7 @@ from typing import NoReturn, cast
 import click
 
 from hpcml import __version__
-from hpcml.cli import corpus, data, demo, doctor, info, lda
+from hpcml.cli import corpus, data, demo, doctor, info, lda, linear, pca, trees, word2vec
 from hpcml.errors import InputError, describe, log
 from hpcml.parallel import launch
 
@@ -22,7 +22,18 @@ def hpcml() -> None:
     """Big machine learning on modest clusters. Every command also runs under mpirun or srun."""
 
 
-for command in (corpus.corpus, lda.lda, info.info, demo.demo, doctor.doctor, data.data):
+for command in (
+    corpus.corpus,
+    lda.lda,
+    word2vec.word2vec,
+    linear.linear,
+    pca.pca,
+    trees.trees,
+    info.info,
+    demo.demo,
+    doctor.doctor,
+    data.data,
+):
     hpcml.add_command(command)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from hpcml.cli.common import job_world, run_argument
+from hpcml.cli.common import job_world, printable, run_argument
 from hpcml.settings import flag
 
 
@@ -32,12 +32,12 @@ def info(run: Path, as_csv: bool) -> None:
         writer.writeheader()
         writer.writerows(steps)
         return
-    settings = manifest["settings"] | manifest.get("chosen", {})
+    settings = manifest["settings"] | manifest["chosen"]
     lines = {
         "learner": f"{manifest['learner']}, by hpcml {manifest['hpcml']}",
         "data": manifest["data"]["summary"],
         "settings": " ".join(
-            f"{flag(name)} {value}"
+            f"{flag(name)} {','.join(map(str, value)) if isinstance(value, list) else value}"
             for name, value in settings.items()
             if value is not None and name != "overwrite"
         ),
@@ -46,7 +46,7 @@ def info(run: Path, as_csv: bool) -> None:
         else "none yet",
     }
     for name, text in (lines | _totals(steps)).items():
-        print(f"{name:<16}{text}")
+        print(f"{name:<15} {printable(text)}")
 
 
 def _totals(steps: list[dict[str, Any]]) -> dict[str, str]:

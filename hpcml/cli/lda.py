@@ -6,22 +6,24 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hpcml.cli.common import (
-    PATH,
     check_apart,
     checked,
     inputs_argument,
     job_world,
+    new_run_option,
     options_of,
     output_option,
+    printable,
     run_argument,
+    train_on_text,
 )
 from hpcml.data.settings import CorpusSettings, ReadingSettings
-from hpcml.errors import STOPPED_EARLY, InputError
+from hpcml.errors import InputError
 from hpcml.lda.settings import EXPORT_FORMATS, LdaSettings
 
 if TYPE_CHECKING:
-    from hpcml.lda.saved import NewDocuments
     from hpcml.parallel.world import World
+    from hpcml.runs.on_text import NewDocuments
 
 top_option = click.option(
     "--top",
@@ -37,7 +39,7 @@ def lda() -> None:
 
 @lda.command()
 @inputs_argument
-@click.option("-o", "--output", type=PATH, required=True, metavar="RUN", help="A folder.")
+@new_run_option
 @options_of(LdaSettings, CorpusSettings, required="topics")
 def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     """Train a model, or go on training it.
@@ -45,13 +47,9 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     INPUT is a corpus file, or anything that `hpcml corpus build` takes.
     """
     settings, reading = checked(LdaSettings, options), checked(CorpusSettings, options)
-    from hpcml.data.inputs import find_input
     from hpcml.lda.train import train
 
-    world = job_world()
-    check_apart(output, inputs, world)
-    stop = train(find_input(list(inputs), reading, world), output, settings, world)
-    return STOPPED_EARLY if stop else 0
+    return train_on_text(train, inputs, output, settings, reading)
 
 
 @lda.command()
@@ -73,12 +71,7 @@ def print_topics(run: Path, words: int, world: "World") -> None:
         shares = model.totals / model.totals.sum()
         for topic in np.argsort(-shares, kind="stable"):
             top = strings.part(starts[topic], starts[topic + 1]).tolist()
-            print(f"{topic}\t{shares[topic]:.2%}\t{' '.join(map(_printable, top))}")
-
-
-def _printable(word: str) -> str:
-    """So that a word cannot command the terminal."""
-    return word if word.isprintable() else word.encode("unicode_escape").decode()
+            print(f"{topic}\t{shares[topic]:.2%}\t{' '.join(map(printable, top))}")
 
 
 @lda.command()

@@ -27,10 +27,15 @@ class Batch(NamedTuple):
 class Lexicon:
     """One rank's words, numbered as it meets them."""
 
-    def __init__(self, pretokenized: bool) -> None:
+    def __init__(self, pretokenized: bool, separator: str | None) -> None:
+        self._separator = "\t" if separator in ("tab", r"\t") else separator
         self.tokenizer, self.words = Tokenizer(pretokenized), Numbering()
 
     def batch_of_texts(self, texts: Sequence[str], ids: Sequence[str] | None = None) -> Batch:
+        if self._separator:
+            parts = (text.replace("\n", self._separator).split(self._separator) for text in texts)
+            documents = [list(filter(None, map(str.strip, each))) for each in parts]
+            return self.batch_of_tokens(documents)._replace(ids=ids)
         lengths, tokens = self.tokenizer.split(texts)
         return Batch(lengths, self.words.add(tokens), ids)
 

@@ -37,7 +37,8 @@ class _Part:
         self.longest = 0
 
     def read(self, world: World, budget: int) -> WordCounts:
-        lexicon, combiner = Lexicon(self._given.settings.pretokenized), Combiner()
+        settings = self._given.settings
+        lexicon, combiner = Lexicon(settings.pretokenized, settings.separator), Combiner()
         for index, begin, end in self._given.parts(world):
             for batch in self._given.sources[index].batches(begin, end, lexicon):
                 _check_memory(lexicon.words.size, budget)
@@ -81,7 +82,7 @@ def build_corpus(
     given: Input, path: Path, world: World, memory: Any = None, allow_empty: bool = False
 ) -> None:
     """Collective. The file is the same for any number of ranks, and appears whole or not at all."""
-    budget = int(memory or resources.memory_per_rank(world))
+    budget = resources.memory_budget(memory, world)
     with (
         replacing(path, world) as draft,
         tempfile.SpooledTemporaryFile(_SPOOL_MEMORY, dir=str(draft.parent)) as spool,

@@ -88,7 +88,10 @@ class Corpus:
         return self._strings("ids", documents)
 
     def tokens(self, begin: int, end: int) -> np.ndarray:
-        return self._arrays["documents/tokens"][begin:end]
+        words = self._arrays["documents/tokens"][begin:end]
+        if words.view(np.uint32).max(initial=0) >= max(self.n_words, 1):
+            raise self._damaged("a token is outside its vocabulary")
+        return words
 
     def tokens_in(self, documents: range) -> int:
         return int(self.starts[documents.stop] - self.starts[documents.start])
@@ -117,14 +120,18 @@ class Corpus:
         """The documents, about `size` tokens at a time."""
         for base in documents[::size]:
             starts = self.starts[base : min(base + size, documents.stop) + 1]
-            if (np.diff(starts) < 0).any() or starts[0] < 0 or starts[-1] > self.n_tokens:
-                raise self._damaged("its documents overlap")
+            self._check_starts(starts, self.n_tokens)
             for first, last in ragged.batches(starts, size):
                 words = self.tokens(starts[first], starts[last])
-                if words.view(np.uint32).max(initial=0) >= max(self.n_words, 1):
-                    raise self._damaged("a token is outside its vocabulary")
                 within = starts[first : last + 1] - starts[first]
                 yield Chunk(base + first, int(starts[first]), within, words)
+
+    def stretch(self, tokens: range) -> tuple[np.ndarray, np.ndarray]:
+        """Any run of tokens, and the starts of the documents and parts of documents in it."""
+        first, last = (bisect_left(self.starts, place) for place in (tokens.start + 1, tokens.stop))
+        starts = np.concatenate([[0], self.starts[first:last] - tokens.start, [len(tokens)]])
+        self._check_starts(starts, len(tokens))
+        return starts, self.tokens(tokens.start, tokens.stop)
 
     def close(self) -> None:
         self._file.close()
@@ -132,6 +139,10 @@ class Corpus:
     def _strings(self, group: str, rows: range) -> Strings:
         starts = self._arrays[f"{group}/starts"][rows.start : rows.stop + 1]
         return Strings(starts - starts[0], self._arrays[f"{group}/utf8"][starts[0] : starts[-1]])
+
+    def _check_starts(self, starts: np.ndarray, end: int) -> None:
+        if (np.diff(starts) < 0).any() or starts[0] < 0 or starts[-1] > end:
+            raise self._damaged("its documents overlap")
 
     def _check_format(self) -> None:
         if self._file.attrs.get("format") != FORMAT:

@@ -12,13 +12,14 @@ import h5py
 import numpy as np
 
 from hpcml.data.batch import Source
+from hpcml.data.paths import agreed_paths, check_paths, files_within, share
 from hpcml.data.readers import format_of, open_file
 from hpcml.data.readers.bags import Bags
 from hpcml.data.readers.memory import Counts, Documents
 from hpcml.data.readers.text import Folder
 from hpcml.data.settings import CorpusSettings
 from hpcml.data.vocabulary import read_words
-from hpcml.errors import InputError, log
+from hpcml.errors import InputError
 from hpcml.kernels.strings import Strings
 from hpcml.parallel.world import World
 
@@ -37,13 +38,8 @@ class Input:
 
     def parts(self, world: World) -> Iterator[tuple[int, int, int]]:
         """This rank's sources by index, each with the range of its size that the rank reads."""
-        total = sum(source.size for source in self.sources)
         rank, ranks = (world.rank, world.size) if self.shared else (0, 1)
-        begin, end = total * rank // ranks, total * (rank + 1) // ranks
-        for index, source in enumerate(self.sources):
-            if max(begin, 0) < min(end, source.size):
-                yield index, max(begin, 0), min(end, source.size)
-            begin, end = begin - source.size, end - source.size
+        return share([source.size for source in self.sources], rank, ranks)
 
 
 def find_input(data: Any, settings: CorpusSettings, world: World, columns: Any = None) -> Input:
@@ -51,13 +47,11 @@ def find_input(data: Any, settings: CorpusSettings, world: World, columns: Any =
 
     `columns()` names the columns of a matrix, if the vocabulary setting does not.
     """
+    settings = replace(settings, pretokenized=settings.pretokenized or bool(settings.separator))
     with world.together():
         data = _as_list_or_matrix(data)
-    paths = world.allgather([Path(path) for path in data] if _are_paths(data) else [])
-    if any(paths):
-        if any(each != paths[0] for each in paths):
-            raise InputError("Give all ranks the same paths. They divide the files themselves.")
-        return world.on_root(lambda: _from_paths(paths[0], settings))
+    if paths := agreed_paths(data if _are_paths(data) else [], world):
+        return world.on_root(lambda: _from_paths(paths, settings))
     with world.together():
         given = _from_memory(data, settings, columns)
     # A rank with no documents cannot tell what kind they are, and follows the others.
@@ -125,12 +119,7 @@ def _are_paths(data: Any) -> bool:
 
 
 def _from_paths(paths: list[Path], settings: CorpusSettings) -> Input:
-    for path in paths:
-        path.stat()  # names a missing one
-        if not (path.is_file() or path.is_dir()):
-            raise InputError(
-                f"{path} is a pipe or a device, which ranks cannot share. Save it first."
-            )
+    check_paths(paths)
     corpora = [path for path in paths if path.is_file() and h5py.is_hdf5(path)]
     if corpora and len(paths) > 1:
         raise InputError(f"{corpora[0]} is a corpus file, which must be the only input.")
@@ -139,7 +128,7 @@ def _from_paths(paths: list[Path], settings: CorpusSettings) -> Input:
     sources: list[Source] = []
     files = [Path(name) for name in (settings.stopwords, settings.vocabulary) if name]
     for path in paths:
-        within = _files_within(path) if path.is_dir() else [path]
+        within = files_within(path) if path.is_dir() else [path]
         if path.is_dir() and settings.format == "auto":
             _refuse_tables(path, within)
             sources.append(
@@ -165,30 +154,6 @@ def _refuse_tables(folder: Path, files: list[Path]) -> None:
                 f"{folder} would be read as a document a file, but {file} is a table. "
                 f"Give --format {name} if all its files are, or else move that one out."
             )
-
-
-def _files_within(folder: Path) -> list[Path]:
-    """In order of their paths, through links too. Hidden files and folders are left out."""
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    files, hidden, seen = [], 0, set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            raise InputError(f"{parent} is a link to a folder that is already part of {folder}.")
-        seen.add(real)
-        hidden += sum(name.startswith(".") for name in folders + names)
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
-    if hidden:
-        log.info(f"Left out {hidden:,} hidden files and folders in {folder}.")
-    for file in files:
-        if not file.is_file():
-            raise InputError(
-                f"{file} is a broken link, a pipe or a device. Move it out of {folder}."
-            )
-    return sorted(files)
 
 
 def _stamp(files: list[Path], settings: CorpusSettings) -> str:

@@ -1,6 +1,8 @@
 """Results as text: CSV and other tools' line formats. Arrow formats the numbers."""
 
+import io
 from collections.abc import Iterable, Sequence
+from csv import writer as csv_writer
 from typing import IO, Any
 
 import numpy as np
@@ -40,12 +42,32 @@ def write_lines(file: IO[bytes], lines: pa.Array) -> None:
 
 
 def write_header(file: IO[bytes], names: Iterable[str]) -> None:
-    file.write(",".join(names).encode() + b"\n")
+    line = io.StringIO()
+    csv_writer(line, lineterminator="\n").writerow(names)
+    file.write(line.getvalue().encode())
+
+
+def named_or_numbered(ids: Strings, first: int, rows: int) -> pa.Array:
+    """The rows' ids, and for those without one their numbers."""
+    numbers = _as_array(np.arange(first, first + rows))
+    if not len(ids.data):
+        return numbers
+    has_id = compute.binary_length(as_text(ids)).cast(pa.bool_())
+    return compute.if_else(has_id, inert(as_text(ids)), numbers.cast(_TEXT))
+
+
+def _as_array(column: Any) -> pa.Array:
+    """By its buffer, since Arrow's own conversion imports pandas."""
+    if isinstance(column, Strings):
+        return inert(as_text(column))
+    if not isinstance(column, np.ndarray):
+        return column
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(column))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), buffers)
 
 
 def write_rows(file: IO[bytes], columns: Sequence[Any]) -> None:
-    arrays = [inert(as_text(each)) if isinstance(each, Strings) else each for each in columns]
-    table = pa.table(arrays, names=[""] * len(arrays))
+    table = pa.Table.from_arrays(list(map(_as_array, columns)), [""] * len(columns))
     csv.write_csv(table, file, csv.WriteOptions(include_header=False))
 
 

@@ -46,6 +46,13 @@ class ReadingSettings(Settings):
     pretokenized: bool = setting(
         False, bool, "Split on white space, and keep every token as it is.", fixed=True
     )
+    separator: str | None = setting(
+        None,
+        str,
+        "Split on this alone, so that tokens may have spaces.",
+        metavar="tab|TEXT",
+        fixed=True,
+    )
     encoding: str | None = setting(
         None, str, "Of the input files. [default: UTF-8, -16 or -32]", metavar="NAME"
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcml.kernels import ragged
-from hpcml.kernels.compile import inline
+from hpcml.kernels.compile import inline, kernel
 from hpcml.kernels.tally import Tally, take_marks
 
 COLUMN, COUNT = 0, 1
@@ -65,13 +65,21 @@ class DenseRows(NamedTuple):
         return cls(matrix)
 
     def take(self, rows: np.ndarray) -> "DenseRows":
-        return DenseRows(self.values[rows])
+        return DenseRows(self.values.take(rows, axis=0))
 
     def size(self) -> int:
         return self.values.size
 
     def add_to(self, matrix: np.ndarray, rows: np.ndarray) -> None:
-        np.add.at(matrix, rows, self.values)
+        _add_rows(matrix, rows, self.values)
+
+
+@kernel
+def _add_rows(matrix: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(rows)):
+        row, deltas = matrix[np.uint64(rows[i])], values[i]
+        for column in range(len(row)):
+            row[column] += deltas[column]
 
 
 @inline

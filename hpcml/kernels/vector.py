@@ -1,9 +1,10 @@
 """SIMD values for kernels, as LLVM vectors. LLVM lowers them to what the CPU has.
 
-A vector is made by `load`, `splat` or `look_up`, and takes `+ - * / & | >> ==` lane by lane, with
-another vector or a scalar. `==` gives all ones or zero in each lane. Nothing is bounds-checked.
+A vector is made by `load`, `splat` or `look_up`, and takes `+ - * / & | >> == <=` lane by lane,
+with another vector or a scalar. A comparison gives all ones or zero. Nothing is bounds-checked.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -34,11 +35,16 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
-def aligned_empty(size: int, dtype: Any) -> np.ndarray:
+def aligned_empty(size: int, dtype: Any, allocate: Callable[..., Any] = np.empty) -> np.ndarray:
     """A vector that starts on a cache line."""
-    raw = np.empty(size * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    raw = allocate(size * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + len(raw) - CACHE_LINE].view(dtype)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Pages that are never written cost no memory."""
+    return aligned_empty(math.prod(shape), dtype, np.zeros).reshape(shape)
 
 
 def aligned_full(size: int, value: Any, dtype: Any) -> np.ndarray:
@@ -120,6 +126,8 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         target = context.get_value_type(result)
+        if vector == result:
+            return args[0]
         if isinstance(vector.dtype, types.Float):
             wider = result.dtype.bitwidth > vector.dtype.bitwidth
             return (builder.fpext if wider else builder.fptrunc)(args[0], target)
@@ -169,6 +177,51 @@ def prefix_sums(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the float lanes, by halves."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums, half = args[0], vector.lanes // 2
+        while half:
+            low, high = (_shuffle(builder, sums, [*range(i, i + half)]) for i in (0, half))
+            sums, half = builder.fadd(low, high), half // 2
+        return builder.extract_element(sums, _I32(0))
+
+    return vector.dtype(vector), build
+
+
+@intrinsic
+def totals(_: Any, vectors: Any) -> Any:
+    """Lane i holds the sum of the lanes of vectors[i], for a tuple of up to LANES of them."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums = cgutils.unpack_tuple(builder, args[0])
+        sums += [sums[0].type(None)] * (LANES - len(sums))
+        # Two rounds of x86's horizontal add, within each half; then the halves.
+        for firsts, step in [([0, 2, 8, 10, 4, 6, 12, 14], 1)] * 2 + [
+            ([0, 1, 2, 3, 8, 9, 10, 11], 4)
+        ]:
+            orders = [ir.VectorType(_I32, LANES)([i + more for i in firsts]) for more in (0, step)]
+            pairs = zip(sums[::2], sums[1::2], strict=True)
+            sums = [
+                builder.fadd(*(builder.shuffle_vector(*pair, o) for o in orders)) for pair in pairs
+            ]
+        return sums[0]
+
+    return vectors.dtype(vectors), build
+
+
+@intrinsic
+def reinterpret(_: Any, value: Any, dtype: Any) -> Any:
+    """The bits of a scalar or a vector, as one `dtype` of the same width."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(dtype.instance_type))
+
+    return dtype.instance_type(value, dtype), build
+
+
+@intrinsic
 def lane(_: Any, vector: Any, index: Any) -> Any:
     """vector[index]"""
 
@@ -210,6 +263,55 @@ def first_nonzero(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def nonzero_bits(_: Any, vector: Any) -> Any:
+    """Bit i says whether integer lane i is not zero."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        truths = builder.icmp_unsigned("!=", args[0], args[0].type(None))
+        return builder.zext(builder.bitcast(truths, ir.IntType(vector.lanes)), ir.IntType(64))
+
+    return types.uint64(vector), build
+
+
+@intrinsic
+def where_bits(_: Any, bits: Any, value: Any, vector: Any) -> Any:
+    """The vector, with `value` in the lanes whose bits are set."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low = builder.trunc(args[0], ir.IntType(vector.lanes))
+        truths = builder.bitcast(low, ir.VectorType(ir.IntType(1), vector.lanes))
+        return builder.select(truths, _as_vector(context, builder, args[1], value, vector), args[2])
+
+    return vector(bits, value, vector), build
+
+
+@intrinsic
+def where_above(_: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
+    """`yes if left > right else no` in each lane of float vectors. All but `left` may be scalars."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        vectors = [_as_vector(context, builder, value, kind, left) for value, kind in pairs]
+        return builder.select(builder.fcmp_ordered(">", *vectors[:2]), *vectors[2:])
+
+    return left(left, right, yes, no), build
+
+
+@intrinsic
+def permute(_: Any, table: Any, indices: Any) -> Any:
+    """Lane i holds table[indices[i]]. LLVM makes byte shuffles of it."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = args[0]
+        for lane in map(_I32, range(table.lanes)):
+            value = builder.extract_element(args[0], builder.extract_element(args[1], lane))
+            result = builder.insert_element(result, value, lane)
+        return result
+
+    return table(table, indices), build
+
+
+@intrinsic
 def choose(_: Any, condition: Any, yes: Any, no: Any) -> Any:
     """`yes if condition else no` without a branch, for a condition that cannot be predicted."""
 
@@ -227,6 +329,16 @@ def trailing_zeros(_: Any, bits: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], cgutils.false_bit)
+
+    return bits(bits), build
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    """How many are set."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
 
     return bits(bits), build
 
@@ -285,8 +397,8 @@ def _define(operators: list[Any], on_integers: Callable | None, on_floats: Calla
         overload(each, strict=False, jit_options={"forceinline": True})(implementation)
 
 
-def _equal(builder: Any, left: Any, right: Any) -> Any:
-    return builder.sext(builder.icmp_unsigned("==", left, right), left.type)
+def _comparison(sign: str) -> Callable:
+    return lambda builder, x, y: builder.sext(builder.icmp_unsigned(sign, x, y), x.type)
 
 
 _B = ir.IRBuilder
@@ -297,4 +409,5 @@ _define([operator.truediv], None, _B.fdiv)
 _define([operator.and_], _B.and_, None)
 _define([operator.or_, operator.ior], _B.or_, None)
 _define([operator.rshift], _B.lshr, None)
-_define([operator.eq], _equal, None)
+_define([operator.eq], _comparison("=="), None)
+_define([operator.le], _comparison("<="), None)

@@ -19,11 +19,18 @@ class Counts:
     """Making one is collective."""
 
     def __init__(
-        self, exchange: Exchange, word_counts: np.ndarray, n_topics: int, lockstep: bool
+        self,
+        exchange: Exchange,
+        word_counts: np.ndarray,
+        n_topics: int,
+        lockstep: bool,
+        threads: int,
     ) -> None:
         self._exchange, self._n_topics = exchange, n_topics
         self._shard = Shard(len(word_counts), exchange.world.rank, exchange.world.size)
-        self.store = CountStore(word_counts[self._shard.keys()], n_topics)
+        # Among several ranks, deltas are merged while the threads sample. Alone, these are idle.
+        mergers = threads if exchange.world.size == 1 else 1
+        self.store = CountStore(word_counts[self._shard.keys()], n_topics, mergers)
         self.table = Table(exchange, self._shard, self.store, lockstep)
         self.totals = SharedSums(exchange, n_topics, lockstep)
 

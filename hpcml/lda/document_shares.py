@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from hpcml.data import tables
+from hpcml.data import results
 from hpcml.data.corpus import Chunk, Corpus
 from hpcml.data.output import write_in_rank_order
 from hpcml.kernels.rows import SparseRows
@@ -74,11 +74,11 @@ def write_shares(
 
     def write(file: IO[bytes]) -> None:
         if world.is_root:
-            tables.write_header(file, ["id", *names])
+            results.write_header(file, ["id", *names])
         for documents, shares in in_batches(located, len(names)):
             matrices = shares.top(model.alpha, top) if top else [shares.dense(model.alpha)]
             by_place = zip(*(np.ascontiguousarray(matrix.T) for matrix in matrices), strict=True)
-            tables.write_rows(
+            results.write_rows(
                 file, [corpus.ids(documents), *(each for pair in by_place for each in pair)]
             )
 

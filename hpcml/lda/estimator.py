@@ -1,22 +1,17 @@
 """LDA for Python programs, by scikit-learn's conventions."""
 
-import copy
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
-from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from hpcml.data.inputs import find_input
-from hpcml.data.output import shared_folder
 from hpcml.data.settings import CorpusSettings, ReadingSettings
-from hpcml.errors import STOPPED_EARLY, InputError
 from hpcml.kernels.rows import COLUMN, COUNT
 from hpcml.lda.coherence import coherence
 from hpcml.lda.inference import infer, perplexity
@@ -24,47 +19,24 @@ from hpcml.lda.saved import SavedModel
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.train import train
 from hpcml.parallel.world import World
+from hpcml.runs.estimator import Estimator
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LDA(
-    LdaSettings, CorpusSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+    LdaSettings, CorpusSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
 ):
     """A topic model. Its settings are the options of `hpcml lda train`, with _ for -.
 
     X is one or more paths, a list of texts, a list of token lists, or a matrix of word counts.
-
-    `run` is a folder in which to keep the run, and to go on with it. With `comm`, an mpi4py
-    communicator, `fit` is collective: paths are divided among the ranks, and anything else is
-    this rank's own documents. The other methods are local.
     """
-
-    run: str | PathLike[str] | None = None
-    comm: Any = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         world = World(self.comm)
-        several_hosts = len(set(world.hosts)) > 1
         with world.together():
             settings, reading = LdaSettings.of(vars(self)), CorpusSettings.of(vars(self))
-            if self.run is None and several_hosts:
-                raise InputError("On several hosts, give run=, a folder that all of them see.")
         given = find_input(X, reading, world)
-        with ExitStack() as stack:
-            run = Path(self.run or stack.enter_context(shared_folder(world)))
-            stop = train(given, run, settings, world)
-            self._take(SavedModel(run, world))
-        if stop == "SIGINT":
-            raise KeyboardInterrupt
-        if stop in ("SIGTERM", "SIGUSR1"):
-            raise SystemExit(STOPPED_EARLY)
-        return self
-
-    @classmethod
-    def load(cls, run: Path) -> Self:
-        model = SavedModel(run, World())
-        settings = model.run.manifest["settings"] | model.run.manifest["corpus_settings"]
-        return cls(**settings | {"overwrite": False})._take(model)
+        return self._train(lambda run: train(given, run, settings, world), world)
 
     def transform(self, X: Any) -> np.ndarray:
         """Each document's topic shares, as [documents, topics]."""
@@ -118,19 +90,11 @@ class LDA(
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def __sklearn_clone__(self) -> Self:
-        """A communicator cannot be copied or pickled, so clones share it."""
-        return BaseEstimator.__sklearn_clone__(copy.copy(self)).set_params(comm=self.comm)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"comm": None}
-
-    def _take(self, model: SavedModel) -> Self:
-        self._model, self.alpha_, self.beta_ = model, model.alpha, model.beta
+    def _open(self, run: Path, world: World) -> None:
+        self._model = model = SavedModel(run, world)
+        self.alpha_, self.beta_ = model.alpha, model.beta
         self.n_features_in_, self._n_features_out = len(model.word_counts), model.n_topics
-        self.n_iter_ = model.snapshot.step
-        self.metrics_ = model.snapshot.manifest["metrics"]["steps"]
-        return self
+        self._note_history(model.snapshot)
 
     def _reading(self, X: Any) -> Any:
         check_is_fitted(self)

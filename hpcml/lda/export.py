@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from hpcml.data import tables
+from hpcml.data import results
 from hpcml.data.corpus import Corpus
 from hpcml.data.output import write_in_rank_order
 from hpcml.errors import InputError
@@ -15,6 +15,7 @@ from hpcml.kernels.rows import COLUMN, COUNT, SparseRows
 from hpcml.lda.document_shares import document_counts, in_batches, training_shares, write_shares
 from hpcml.lda.saved import SavedModel
 from hpcml.parallel.world import World
+from hpcml.runs.on_text import corpus_of
 
 MAX_DENSE_CELLS = 2**30
 _TOPIC_KEYS = 20
@@ -25,7 +26,7 @@ def export(model: SavedModel, name: str, path: Path | None, top: int | None, wor
     with world.together():
         if name == "mallet-state" and not (path and path.suffix == ".gz"):
             raise InputError("MALLET's state is gzipped. Give -o a name that ends in .gz.")
-    with closing(model.run.corpus()) as corpus:
+    with closing(corpus_of(model.run)) as corpus:
         exporter = _Exporter(model, corpus, world)
         if name == "shares":
             write_shares(
@@ -44,8 +45,8 @@ def _pairs(rows: SparseRows, by_count: bool = False) -> Any:
     cells = rows.cells
     if by_count:
         cells = cells[np.argsort((rows.row_of_cells() << 32) - cells[:, COUNT], kind="stable")]
-    return tables.joined_rows(
-        rows.starts, tables.joined([" ", cells[:, COLUMN], ":", cells[:, COUNT]], ""), ""
+    return results.joined_rows(
+        rows.starts, results.joined([" ", cells[:, COLUMN], ":", cells[:, COUNT]], ""), ""
     )
 
 
@@ -59,22 +60,22 @@ class _Exporter:
     def write(self, path: Path | None, batches: Iterator[Any]) -> None:
         def write_all(file: IO[bytes]) -> None:
             for lines in batches:
-                tables.write_lines(file, lines)
+                results.write_lines(file, lines)
 
         write_in_rank_order(path, self._world, write_all)
 
     def mallet_counts(self) -> Iterator[Any]:
         for words, rows in self._model.batches(self._world.rank, self._world.size):
-            names = tables.without_spaces(self._model.vocabulary.take(words))
-            yield tables.joined([words, " ", names, _pairs(rows, by_count=True)], "")
+            names = results.without_spaces(self._model.vocabulary.take(words))
+            yield results.joined([words, " ", names, _pairs(rows, by_count=True)], "")
 
     def mallet_state(self) -> Iterator[Any]:
         model = self._model
-        names = tables.without_spaces(self._model.vocabulary)
+        names = results.without_spaces(self._model.vocabulary)
         types = self._mallet_types()
         if self._world.is_root:
             alpha = " ".join(map(repr, model.alpha.tolist()))
-            yield tables.as_text(
+            yield results.as_text(
                 [
                     "#doc source pos typeindex type topic",
                     f"#alpha : {alpha} ",
@@ -83,7 +84,7 @@ class _Exporter:
             )
         for chunk, topics in model.trained(self._corpus, self.span):
             documents = np.repeat(chunk.documents, np.diff(chunk.starts))
-            yield tables.joined(
+            yield results.joined(
                 [
                     documents,
                     "NA",
@@ -104,10 +105,10 @@ class _Exporter:
         return types
 
     def mallet_text(self) -> Iterator[Any]:
-        names = tables.without_spaces(self._model.vocabulary)
+        names = results.without_spaces(self._model.vocabulary)
         for chunk, _ in self._model.trained(self._corpus, self.span):
-            text = tables.joined_rows(chunk.starts, names.take(chunk.words), " ")
-            yield tables.joined([self._ids(chunk.documents), "NA", text], "\t")
+            text = results.joined_rows(chunk.starts, names.take(chunk.words), " ")
+            yield results.joined([self._ids(chunk.documents), "NA", text], "\t")
 
     def mallet_doc_topics(self) -> Iterator[Any]:
         model = self._model
@@ -115,14 +116,14 @@ class _Exporter:
             training_shares(model, self._corpus, self.span), model.n_topics
         ):
             starts = model.n_topics * np.arange(len(documents) + 1)
-            values = tables.joined_rows(starts, shares.dense(model.alpha).reshape(-1), "\t")
-            yield tables.joined([np.array(documents), self._ids(documents), values], "\t")
+            values = results.joined_rows(starts, shares.dense(model.alpha).reshape(-1), "\t")
+            yield results.joined([np.array(documents), self._ids(documents), values], "\t")
 
     def mallet_topic_keys(self) -> Iterator[Any]:
         if self._world.is_root:
             starts, words = self._model.top_strings(_TOPIC_KEYS)
-            keys = tables.joined_rows(starts, tables.without_spaces(words), " ")
-            yield tables.joined([np.arange(self._model.n_topics), self._model.alpha, keys], "\t")
+            keys = results.joined_rows(starts, results.without_spaces(words), " ")
+            yield results.joined([np.arange(self._model.n_topics), self._model.alpha, keys], "\t")
 
     def lightlda(self, folder: Path | None) -> None:
         """Collective. As from one server and one block, with the dictionary beside them."""
@@ -133,13 +134,13 @@ class _Exporter:
         totals = SparseRows.from_dense(model.totals[np.newaxis])
         files = {
             "server_0_table_0.model": (
-                tables.joined([words, _pairs(rows)], "") for words, rows in model.batches(*share)
+                results.joined([words, _pairs(rows)], "") for words, rows in model.batches(*share)
             ),
             "server_0_table_1.model": iter(
-                [tables.joined(["0", _pairs(totals)], "")][self._world.rank :]
+                [results.joined(["0", _pairs(totals)], "")][self._world.rank :]
             ),
             "doc_topic.0": (
-                tables.joined(
+                results.joined(
                     [
                         np.array(chunk.documents),
                         _pairs(document_counts(chunk, topics, model.n_topics)),
@@ -149,10 +150,10 @@ class _Exporter:
                 for chunk, topics in model.trained(self._corpus, self.span)
             ),
             "word_id.dict": (
-                tables.joined(
+                results.joined(
                     [
                         words,
-                        tables.without_spaces(model.vocabulary.take(words)),
+                        results.without_spaces(model.vocabulary.take(words)),
                         model.word_counts[words],
                     ],
                     "\t",
@@ -189,4 +190,4 @@ class _Exporter:
             )
 
     def _ids(self, documents: range) -> Any:
-        return tables.inert(tables.without_spaces(self._corpus.ids(documents)))
+        return results.inert(results.without_spaces(self._corpus.ids(documents)))

@@ -32,7 +32,7 @@ class Job:
         self.longest = int(self.lengths.counts[-1])
         self.sampler_name = sampler or choose_sampler(settings, self.lengths)
         self.sampler = SAMPLERS[self.sampler_name]
-        self.threads = _usable_threads(settings.threads, world)
+        self.threads = resources.usable_threads(settings.threads, world)
 
         topic_bytes = np.dtype(topic_dtype(settings.topics)).itemsize
         entry_bytes = np.dtype(entry_dtype(settings.topics, self.longest)).itemsize
@@ -40,7 +40,7 @@ class Job:
         per_token, tokens = per_token + topic_bytes, corpus.tokens_in(span)
         own = Load(tokens, tokens * per_token + len(span) * per_document, self.longest * per_token)
         load = Load(*map(max, zip(*world.allgather(own), strict=True)))
-        budget = int(settings.memory or resources.memory_per_rank(world))
+        budget = resources.memory_budget(settings.memory, world)
         with world.together():
             _check_holdout(self.lengths, corpus, settings.holdout)
             self.plan = make_plan(
@@ -58,16 +58,6 @@ def choose_sampler(settings: LdaSettings, lengths: Histogram) -> str:
         tokens / max(tokens.sum(), 1)
     )
     return "light" if topics_in_document >= _LIGHT_FROM else "gibbs"
-
-
-def _usable_threads(wanted: int, world: World) -> int:
-    cores = resources.cores_per_rank(world)
-    if wanted > cores:
-        world.note(
-            f"A rank has {cores} core(s) of its own, so it runs that many threads, not {wanted}. "
-            "To give it more, use `srun --cpus-per-task` or Open MPI's `--bind-to none`."
-        )
-    return min(wanted, cores)
 
 
 def _check_holdout(lengths: Histogram, corpus: Corpus, holdout: float) -> None:

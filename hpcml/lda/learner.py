@@ -24,7 +24,7 @@ from hpcml.lda.samplers import FORWARD, Sampler
 from hpcml.lda.samplers.word import Task, topic_vector
 from hpcml.lda.tokens import Tokens, topic_dtype
 from hpcml.parallel.exchange import Exchange
-from hpcml.runs.snapshots import Stream
+from hpcml.runs.snapshots import Stream, replicated
 
 
 class _Fetch(NamedTuple):
@@ -44,7 +44,9 @@ class LdaLearner:
         self._shelf = shelf
         self._world = exchange.world
         self.items_per_step = int(job.lengths.counts @ job.lengths.repeats)
-        self.counts = Counts(exchange, job.word_counts, job.settings.topics, job.settings.lockstep)
+        self.counts = Counts(
+            exchange, job.word_counts, job.settings.topics, job.settings.lockstep, job.threads
+        )
         self.priors = Priors(job.settings, job.corpus.n_words, job.lengths, exchange)
         self._pace = Pace(job.plan, job.threads)
         self._slices = self._cut_slices()
@@ -100,12 +102,14 @@ class LdaLearner:
                 if len(task.row_of)
             ]
             self._world.compute(work, self._job.threads)
-            self.counts.add(
-                np.concatenate([task.tokens.words for task in tasks]),
-                SparseRows.join([task.deltas.trimmed() for task in tasks]),
-                np.sum([task.totals - totals for task in tasks], axis=0),
-            )
-            del work, tasks, rows
+            # Joined, the blocks' deltas are one message. Alone, a rank can spare the copy.
+            for group in [tasks] if self._world.size > 1 else [[task] for task in tasks]:
+                self.counts.add(
+                    np.concatenate([task.tokens.words for task in group]),
+                    SparseRows.join([task.deltas.trimmed() for task in group]),
+                    np.sum([task.totals - totals for task in group], axis=0),
+                )
+            del work, tasks, group, rows
 
     def _fetch_after(self, index: int, blocks: list[Block]) -> _Fetch | None:
         """The last slice is followed by the next sweep's first, if that is for the same blocks."""
@@ -215,7 +219,8 @@ class LdaLearner:
             for part, blocks in zip(job.parts, self._shelf.rounds(), strict=True):
                 yield from map(part.reader(blocks[0].tokens), job.corpus.chunks(part.span))
 
-        starts, once = starts_of(store.sizes), slice(None if self._world.is_root else 0)
+        starts = starts_of(store.sizes)
+        whole = {"totals": model.totals, "alpha": model.alpha, "beta": np.array([model.beta])}
         n_tokens = job.corpus.tokens_in(job.documents.span)
         return {
             "topics": Stream((n_tokens,), topic_dtype(self._settings.topics), topics()),
@@ -223,9 +228,7 @@ class LdaLearner:
             "word_cells": Stream(
                 (starts[-1], 2), np.int32, (rows.cells for _, rows in self.counts.owned())
             ),
-            "totals": Stream.of(model.totals[once]),
-            "alpha": Stream.of(model.alpha[once]),
-            "beta": Stream.of(np.array([model.beta])[once]),
+            **replicated(whole, self._world),
         }
 
     def _agreed_model(self) -> Model:

@@ -16,6 +16,7 @@ from hpcml.lda.document_shares import document_counts
 from hpcml.lda.saved import SavedModel
 from hpcml.lda.shares import offer
 from hpcml.parallel.world import World
+from hpcml.runs.on_text import corpus_of
 
 MAX_TOPICS = 20_000
 _WORDS, _DOCUMENTS, _EXCERPT_TOKENS = 15, 3, 24
@@ -25,7 +26,7 @@ _SHRINKAGE = 50  # tokens added to each length, so that a two-word document is n
 def write_report(model: SavedModel, path: Path | None, world: World) -> None:
     """Collective."""
     shown = np.argsort(-model.totals, kind="stable")[:MAX_TOPICS]
-    with closing(model.run.corpus()) as corpus:
+    with closing(corpus_of(model.run)) as corpus:
         span = corpus.part(world.rank, world.size)
         npmi = coherence(model, corpus.chunks(span), world)
         best = _best_documents(model, corpus, span, shown, world)

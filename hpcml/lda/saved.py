@@ -1,21 +1,19 @@
 """A trained model, read from its run. Its counts are mapped into memory, not gathered."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpcml.data.build import as_corpus
 from hpcml.data.corpus import Chunk, Corpus
-from hpcml.data.inputs import find_input
-from hpcml.data.settings import CorpusSettings, ReadingSettings
+from hpcml.data.settings import ReadingSettings
 from hpcml.errors import InputError
 from hpcml.kernels import ragged
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows, cells_of
-from hpcml.kernels.strings import MISSING, Numbering, Strings
+from hpcml.kernels.strings import Strings
 from hpcml.lda.counts import BATCH_CELLS
 from hpcml.lda.documents import is_held_out
 from hpcml.lda.inference import Model
@@ -24,6 +22,7 @@ from hpcml.parallel.ownership import Shard, group_by_owner
 from hpcml.parallel.table import in_key_order
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Run
+from hpcml.runs.on_text import NewDocuments, corpus_of, reading_as_trained
 from hpcml.runs.snapshots import Snapshot
 
 MAX_TOP_CELLS = 2**28  # topics x words in a list of top words
@@ -34,8 +33,8 @@ class SavedModel:
 
     def __init__(self, path: Path, world: World, with_topics: bool = False) -> None:
         with world.together():
-            self.run = Run(path)
-            with closing(self.run.corpus()) as corpus:
+            self.run = Run(path, "lda")
+            with closing(corpus_of(self.run)) as corpus:
                 self.vocabulary, self.word_counts = corpus.vocabulary(), corpus.word_counts()
                 self._words_were_given = corpus.about["words_were_given"]
         self.snapshot = self.run.snapshot(world, () if with_topics else ("topics",))
@@ -98,17 +97,12 @@ class SavedModel:
         words, counts = self.top_words(n)
         return ragged.starts_of((counts > 0).sum(axis=1)), self.vocabulary.take(words[counts > 0])
 
-    @contextmanager
     def reading(
         self, data: Any, options: ReadingSettings, world: World, near: Path | None = None
-    ) -> Iterator["NewDocuments"]:
-        """Collective. Other documents, tokenised as the model's own were."""
-        pretokenized = options.pretokenized or self.run.manifest["corpus_settings"]["pretokenized"]
-        settings = CorpusSettings.of({**vars(options), "pretokenized": pretokenized})
-        given = find_input(data, settings, world, self._columns)
-        given.words = self.vocabulary
-        with as_corpus(given, world, near) as corpus:
-            yield NewDocuments(corpus, self.vocabulary, world)
+    ) -> AbstractContextManager[NewDocuments]:
+        return reading_as_trained(
+            self.run, self.vocabulary, data, options, world, near, self._columns
+        )
 
     def _columns(self) -> Strings:
         if not self._words_were_given:
@@ -121,21 +115,6 @@ class SavedModel:
 
 def saved_topics(snapshot: Snapshot, chunk: Chunk) -> np.ndarray:
     return snapshot.read("topics", chunk.first_token, chunk.first_token + len(chunk.words))
-
-
-class NewDocuments:
-    """This rank's share of a corpus, in a model's word ids."""
-
-    def __init__(self, corpus: Corpus, vocabulary: Strings, world: World) -> None:
-        self.corpus, self._span = corpus, corpus.part(world.rank, world.size, padding=1)
-        self._word_ids = Numbering(vocabulary).find(corpus.vocabulary().spans())
-        self.known_tokens = int(corpus.word_counts()[self._word_ids != MISSING].sum())
-        self.all_tokens = corpus.n_tokens + sum(corpus.about["dropped"].values())
-
-    def chunks(self) -> Iterator[Chunk]:
-        for chunk in self.corpus.chunks(self._span):
-            words = self._word_ids[chunk.words]
-            yield chunk._replace(words=words).keeping(words != MISSING)
 
 
 @kernel

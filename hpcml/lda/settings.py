@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hpcml.runs.settings import RunSettings
+from hpcml.runs.settings import SyncSettings
 from hpcml.settings import setting
 
 MAX_TOPICS = 10_000_000
@@ -19,9 +19,13 @@ EXPORT_FORMATS = (
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LdaSettings(RunSettings):
+class LdaSettings(SyncSettings):
     topics: int = setting(10, int, "The number of topics.", low=1, high=MAX_TOPICS, fixed=True)
     sweeps: int = setting(200, int, "Passes over the corpus.", low=1)
+    threads: int = setting(1, int, "Sampling threads for each rank.", low=1, high=1024)
+    scratch: str | None = setting(
+        None, str, "For blocks that do not fit in memory. [default: the run]", metavar="DIR"
+    )
     alpha: float | None = setting(
         None,
         float,

@@ -24,7 +24,7 @@ from hpcml.lda.warm_start import warm_start
 from hpcml.parallel.exchange import Exchange
 from hpcml.parallel.world import World
 from hpcml.runs import loop
-from hpcml.runs.folder import train_in
+from hpcml.runs.on_text import train_on_text
 from hpcml.runs.snapshots import Snapshot, snapshot_folders
 
 
@@ -32,10 +32,9 @@ def train(given: Input, run: Path, settings: LdaSettings, world: World) -> str |
     """Collective. Returns why, if it stopped early."""
     settings = replace(settings, init=os.path.normpath(settings.init))
     world.on_root(lambda: _check_init(settings, run))
-    with train_in(run, "lda", settings, given, world) as training:
-        chosen = training.manifest.setdefault("chosen", {})
-        job = Job(training.corpus, settings, world, chosen.get("sampler"))
-        chosen["sampler"] = job.sampler_name
+    with train_on_text(run, "lda", settings, given, world) as (training, corpus):
+        job = Job(corpus, settings, world, training.chosen.get("sampler"))
+        training.chosen["sampler"] = job.sampler_name
         scratch = Path(settings.scratch or run)
         if job.plan.blocks > job.plan.capacity:
             with world.together():
@@ -47,7 +46,7 @@ def train(given: Input, run: Path, settings: LdaSettings, world: World) -> str |
             Shelf[Block](job.plan.blocks, job.plan.capacity, scratch, world, CHANGING)
         ) as shelf:
             start = partial(start_learner, job, shelf, run, training.resumed)
-            return loop.train(start, settings.sweeps, training, settings, world)
+            return loop.train(start, settings.sweeps, training, settings, world, settings)
 
 
 def _check_init(settings: LdaSettings, run: Path) -> None:

@@ -35,6 +35,11 @@ def group_by_owner(keys: np.ndarray, ranks: int) -> dict[int, np.ndarray]:
     return {owner: positions for owner, positions in enumerate(groups) if len(positions)}
 
 
+def shares_of(whole: range, n: int) -> list[range]:
+    """Consecutive and equal, for what needs no hashing to be balanced."""
+    return [whole[len(whole) * i // n : len(whole) * (i + 1) // n] for i in range(n)]
+
+
 class Shard:
     """One rank's share of the keys 0 to n_keys - 1, numbered from 0 in ascending order."""
 
@@ -45,7 +50,10 @@ class Shard:
         self.size = laps * len(self._buckets) + int(owned[:rest].sum())
 
     def keys(self) -> np.ndarray:
-        laps, places = np.divmod(np.arange(self.size), max(len(self._buckets), 1))
+        return self.keys_of(np.arange(self.size))
+
+    def keys_of(self, rows: np.ndarray) -> np.ndarray:
+        laps, places = np.divmod(rows, max(len(self._buckets), 1))
         return laps * BUCKETS + self._buckets[places]
 
     def rows_of(self, keys: np.ndarray) -> np.ndarray:

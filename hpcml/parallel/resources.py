@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -17,6 +19,34 @@ def memory_per_rank(world: World) -> int:
     neighbours = world.hosts.count(world.hosts[world.rank])
     node = min(psutil.virtual_memory().total, *_cgroup_limits(), *_slurm_limits(), 2**62)
     return min(world.allgather(int(_USABLE_SHARE * node / neighbours)))
+
+
+def memory_budget(wanted: Any, world: World) -> int:
+    """Collective. In bytes, for each rank."""
+    return int(wanted or memory_per_rank(world))
+
+
+def usable_threads(wanted: int | None, world: World) -> int:
+    """Collective. No more than a rank has cores, and by default that many."""
+    most = cores_per_rank(world)
+    if wanted and wanted > most:
+        world.note(
+            f"A rank has {most} core(s) of its own, so it runs that many threads, not {wanted}. "
+            "To give it more, use `srun --cpus-per-task` or Open MPI's `--bind-to none`."
+        )
+    return min(wanted or most, most)
+
+
+def blas_threads(threads: int) -> AbstractContextManager[Any]:
+    """Within it, numpy's matrix routines use so many threads."""
+    return _thread_pools().limit(limits=threads, user_api="blas")
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def cores() -> frozenset[int]:
@@ -33,6 +63,18 @@ def cores_per_rank(world: World) -> int:
         host == mine[0] and bool(bound & mine[1]) for host, bound in world.allgather(mine)
     )
     return min(world.allgather(max(len(mine[1]) // sharers, 1)))
+
+
+def divide_cores(world: World) -> None:
+    """Collective. Ranks that a launcher left on the same cores take equal parts, if there are any.
+
+    Otherwise a rank's polling thread keeps waking on another's core, which costs about 8%.
+    """
+    mine = (world.hosts[world.rank], cores())
+    sharers = [rank for rank, theirs in enumerate(world.allgather(mine)) if theirs == mine]
+    each, left_over = divmod(len(mine[1]), len(sharers))
+    if not left_over and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(mine[1])[each * sharers.index(world.rank) :][:each])
 
 
 def _cgroup_limits(

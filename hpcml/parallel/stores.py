@@ -1,5 +1,6 @@
 """How an owner keeps its rows of a table. Both stores merge by adding."""
 
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -8,7 +9,10 @@ from numpy import uint64
 from hpcml.kernels import ragged
 from hpcml.kernels.compile import inline, kernel
 from hpcml.kernels.rows import COLUMN, COUNT, DenseRows, SparseRows, append_cell, cells_of
-from hpcml.kernels.vector import keep_rolled
+from hpcml.kernels.vector import aligned_zeros, keep_rolled
+from hpcml.parallel.world import run_on_threads
+
+_ROWS_TOGETHER = 32  # so that threads seldom share a cache line
 
 
 class Store(Protocol):
@@ -30,10 +34,10 @@ class DenseStore:
 
     def __init__(self, n_rows: int, width: int, dtype: Any) -> None:
         self.width, self.dtype = width, dtype
-        self.values = np.zeros((n_rows, width), dtype)
+        self.values = aligned_zeros((n_rows, width), dtype)
 
     def read(self, rows: np.ndarray) -> DenseRows:
-        return DenseRows(self.values[rows])
+        return DenseRows(self.values.take(rows, axis=0))
 
     def add(self, rows: np.ndarray, deltas: DenseRows) -> None:
         deltas.add_to(self.values, rows)
@@ -56,12 +60,12 @@ class CountStore:
     rows_type = SparseRows
     dtype = np.int32
 
-    def __init__(self, row_sums: np.ndarray, width: int) -> None:
+    def __init__(self, row_sums: np.ndarray, width: int, threads: int = 1) -> None:
         self.width = width
         starts = ragged.starts_of(self.room(row_sums, width))
         sizes = np.zeros(len(row_sums), np.int32)
         self._pool = _Pool(starts, sizes, np.zeros(starts[-1], np.int32), width)
-        self._merged = np.empty((width + 1, 2), np.int32)
+        self._merged = np.empty((threads, width + 1, 2), np.int32)
 
     @staticmethod
     def room(row_sums: np.ndarray, width: int) -> np.ndarray:
@@ -86,7 +90,9 @@ class CountStore:
         return out.trimmed()
 
     def add(self, rows: np.ndarray, deltas: SparseRows) -> None:
-        if not _add(self._pool, rows, deltas, self._merged):
+        parts = len(self._merged)
+        tasks = [partial(_add, self._pool, rows, deltas, self._merged, i) for i in range(parts)]
+        if not all(run_on_threads(tasks)):
             raise OverflowError("a row of counts has more cells than its stated sum allows")
 
 
@@ -130,9 +136,11 @@ def _merge(room: np.ndarray, size: int, deltas: SparseRows, i: int, merged: np.n
 
 
 @kernel
-def _add(pool: _Pool, rows: np.ndarray, deltas: SparseRows, merged: np.ndarray) -> bool:
+def _add(pool: _Pool, rows: np.ndarray, deltas: SparseRows, spaces: np.ndarray, part: int) -> bool:
+    """To the rows that fall to one of the threads, each of which has a work space."""
+    merged = spaces[part]
     for i, row in enumerate(rows):
-        if deltas.starts[i] == deltas.starts[i + 1]:
+        if deltas.starts[i] == deltas.starts[i + 1] or row // _ROWS_TOGETHER % len(spaces) != part:
             continue
         room, size = _room_of(pool, row), pool.sizes[row]
         if len(room) == pool.width:

@@ -26,6 +26,7 @@ class Table:
         self.shard, self.store, self.lockstep = shard, store, lockstep
         self._exchange, self._world = exchange, exchange.world
         self._unconfirmed: deque[list[Answer]] = deque()
+        self._held: list[Arrays] = []  # in lockstep, until all ranks' deltas are here
         self._get, self._add = exchange.serve(self._on_get), exchange.serve(self._on_add)
 
     def get(self, keys: np.ndarray) -> Any:
@@ -34,62 +35,80 @@ class Table:
 
     def fetch(self, keys: np.ndarray) -> Callable[[], Any]:
         """Start to get rows: one request and one answer for each owner. Call the result once."""
+        parts = self.fetch_parts(keys)
+        return lambda: in_key_order(*parts())
+
+    def fetch_parts(self, keys: np.ndarray) -> Callable[[], tuple[list[Any], list[np.ndarray]]]:
+        """Likewise, but the result gives each owner's rows as they came, and their positions."""
         groups = self._groups(keys)
         answers = [self._exchange.ask(owner, self._get, [keys[at]]) for owner, at in groups.items()]
 
-        def rows() -> Any:
+        def rows() -> tuple[list[Any], list[np.ndarray]]:
             parts = [self.store.rows_type(*part) for part in self._exchange.collect(answers)]
             answers.clear()
-            return in_key_order(parts, list(groups.values()))
+            return parts, list(groups.values())
 
         return rows
 
     def add(self, keys: np.ndarray, deltas: Any) -> None:
         """Add a row of `deltas` to the row of each key. The deltas must stay unchanged."""
+        if not (self.lockstep and self._merge(keys, deltas)):
+            self.add_parts(keys, lambda at: deltas if len(at) == len(keys) else deltas.take(at))
+
+    def add_parts(self, keys: np.ndarray, deltas_at: Callable[[np.ndarray], Any]) -> None:
+        """Likewise, with each owner's deltas made when they are needed, from their positions."""
+        if len(self._unconfirmed) == QUEUED_ADDS:
+            self._exchange.collect(self._unconfirmed.popleft())
+        sender = np.array([self._world.rank])
+        self._unconfirmed.append(
+            [
+                self._exchange.ask(owner, self._add, [sender, keys[at], *deltas_at(at)])
+                for owner, at in self._groups(keys).items()
+            ]
+        )
         if self.lockstep:
-            self._merge(keys, deltas)
-        else:
-            self._post(keys, deltas)
+            self._exchange.settle()  # so no rank is still reading the rows that are about to change
+            self._held.sort(key=lambda request: -request[0][0])  # float sums depend on their order
+            while self._held:
+                self._apply(self._held.pop())
+            self._world.barrier()
 
     def _groups(self, keys: np.ndarray) -> dict[int, np.ndarray]:
         return group_by_owner(keys, self._world.size) or {self._world.rank: keys}
 
-    def _post(self, keys: np.ndarray, deltas: Any) -> None:
-        if len(self._unconfirmed) == QUEUED_ADDS:
-            self._exchange.collect(self._unconfirmed.popleft())
-        groups, answers = self._groups(keys), []
-        for owner, at in groups.items():
-            part = deltas if len(groups) == 1 else deltas.take(at)
-            answers.append(self._exchange.ask(owner, self._add, [keys[at], *part]))
-        self._unconfirmed.append(answers)
-
-    def _merge(self, keys: np.ndarray, deltas: Any) -> None:
-        """Sum all ranks' deltas by Allreduce, or at the owners where most cells would be zeros."""
+    def _merge(self, keys: np.ndarray, deltas: Any) -> bool:
+        """Sum all ranks' deltas by Allreduce, unless most cells would be zeros."""
         mine = (int(keys.min()), int(keys.max()) + 1, deltas.size()) if len(keys) else None
         # This is a barrier too: no rank is still reading the rows that are about to change.
         extents = [extent for extent in self._world.allgather(mine) if extent]
         if not extents:
-            return
+            return True
         firsts, ends, sizes = zip(*extents, strict=True)
         first, end = min(firsts), max(ends)
         if (end - first) * self.store.width > min(_TOLERABLE_ZEROS * sum(sizes), DENSE_SLICE_CELLS):
-            self._post(keys, deltas)
-        else:
-            dense = np.zeros((end - first, self.store.width), self.store.dtype)
-            deltas.add_to(dense, keys - first)
-            span = np.arange(first, end)
-            owned = owners_of(span, self._world.size) == self._world.rank
-            summed = self.store.rows_type.from_dense(self._world.sum(dense)[owned])
-            self.store.add(self.shard.rows_of(span[owned]), summed)
-        self._exchange.settle()
+            return False
+        dense = np.zeros((end - first, self.store.width), self.store.dtype)
+        deltas.add_to(dense, keys - first)
+        span = np.arange(first, end)
+        owned = owners_of(span, self._world.size) == self._world.rank
+        summed = self.store.rows_type.from_dense(self._world.sum(dense)[owned])
+        self.store.add(self.shard.rows_of(span[owned]), summed)
+        self._world.barrier()
+        return True
 
     def _on_get(self, request: Arrays, respond: Respond) -> None:
         respond(self.store.read(self.shard.rows_of(request[0])))
 
     def _on_add(self, request: Arrays, respond: Respond) -> None:
-        keys, *deltas = request
-        self.store.add(self.shard.rows_of(keys), self.store.rows_type(*deltas))
+        if self.lockstep:
+            self._held.append(request)
+        else:
+            self._apply(request)
         respond(())
+
+    def _apply(self, request: Arrays) -> None:
+        _, keys, *deltas = request
+        self.store.add(self.shard.rows_of(keys), self.store.rows_type(*deltas))
 
 
 def in_key_order(parts: Sequence[Any], positions: Sequence[np.ndarray]) -> Any:

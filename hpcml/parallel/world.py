@@ -9,8 +9,8 @@ import os
 import pickle
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -101,6 +101,18 @@ class World:
             return [task() for task in tasks]
         return self.results([_workers(threads).submit(task) for task in tasks])
 
+    def ahead(self, tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
+        """The tasks' results in order. Several threads do the next few meanwhile. Local."""
+        if threads == 1:
+            yield from (self.compute([task])[0] for task in tasks)
+            return
+        jobs: deque[futures.Future[T]] = deque()
+        for task in tasks:
+            jobs.append(_workers(threads).submit(task))
+            if len(jobs) > threads:
+                yield self.results([jobs.popleft()])[0]
+        yield from self.results(jobs)
+
     def results(self, jobs: Sequence[futures.Future[T]]) -> list[T]:
         """Serve the other ranks until other threads have done `jobs`. Local."""
         for job in jobs if self.size > 1 else ():
@@ -116,16 +128,32 @@ class World:
 
     def sum(self, array: np.ndarray) -> np.ndarray:
         """Allreduce a contiguous array in place."""
-        for piece in pieces(array):
-            self.wait(self.comm.Iallreduce(launch.mpi().IN_PLACE, piece).Test)
-        if self.size > 1:  # what a bandwidth-optimal Allreduce sends
-            self.spent["bytes_sent"] += 2 * array.nbytes * (self.size - 1) // self.size
+        return self._reduce(array, launch.mpi().SUM)
+
+    def max(self, array: np.ndarray) -> np.ndarray:
+        """Likewise."""
+        return self._reduce(array, launch.mpi().MAX)
+
+    def _reduce(self, array: np.ndarray, operation: Any) -> np.ndarray:
+        for piece in pieces(array) if self.size > 1 else ():
+            self.wait(self.comm.Iallreduce(launch.mpi().IN_PLACE, piece, operation).Test)
+        # What a bandwidth-optimal Allreduce sends.
+        self.spent["bytes_sent"] += 2 * array.nbytes * (self.size - 1) // self.size
+        return array
+
+    def agreed(self, array: np.ndarray) -> np.ndarray:
+        """Give a contiguous array the root's values, in place."""
+        for piece in pieces(array) if self.size > 1 else ():
+            self.wait(self.comm.Ibcast(piece).Test)
         return array
 
     def allgather(self, value: T) -> list[T]:
         """For Python values of up to 2 GiB in all. The blocking call would spin, and not serve."""
+        if self.size == 1:
+            return [value]
         own, sizes = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.empty(self.size, np.int64)
         self.wait(self.comm.Iallgather(np.array([len(own)]), sizes).Test)
+        self.spent["bytes_sent"] += len(own) * (self.size - 1)
         joined, starts = np.empty(sizes.sum(), np.uint8), np.cumsum([0, *sizes])
         self.wait(self.comm.Iallgatherv(own, (joined, sizes)).Test)
         return [pickle.loads(joined[start:end].data) for start, end in itertools.pairwise(starts)]
@@ -190,6 +218,12 @@ class World:
 
     def _progress(self) -> bool:
         return any([service.progress() for service in self.services])  # noqa: C419 (serve all)
+
+
+def run_on_threads(tasks: Sequence[Callable[[], T]]) -> list[T]:
+    """A thread for each task, this one among them. No other rank is served meanwhile."""
+    jobs = [_workers(len(tasks)).submit(task) for task in tasks[1:]]
+    return [tasks[0](), *(job.result() for job in jobs)]
 
 
 @cache

@@ -1,21 +1,16 @@
-"""The run: a folder with the settings, the corpus and the snapshots of one model."""
+"""The run: a folder with the settings and the snapshots of one model."""
 
 import errno
 import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from hpcml import __version__
-from hpcml.data.build import build_corpus, summary
-from hpcml.data.corpus import Corpus
-from hpcml.data.inputs import Input
-from hpcml.data.output import DRAFT_PREFIX, draft_for, publish
-from hpcml.data.settings import CorpusSettings
+from hpcml.data.output import DRAFT_PREFIX, publish
 from hpcml.errors import InputError
 from hpcml.parallel.world import World
 from hpcml.runs.manifest import read_manifest, write_manifest
@@ -23,27 +18,24 @@ from hpcml.runs.settings import RunSettings
 from hpcml.runs.snapshots import Snapshot, delete_snapshot, latest_snapshot, snapshot_folders
 from hpcml.settings import flag
 
-_MANIFEST, _CORPUS, _LOCK = "hpcml-run.json", "hpcml-corpus.h5", ".hpcml.lock"
+_MANIFEST, _LOCK = "hpcml-run.json", ".hpcml.lock"
+_MEND = "Give another -o, or --overwrite to start anew."
 
 
 class Run:
     """A run that exists, for reading. Opening one is local."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, learner: str | None = None) -> None:
         self.path = path
         if not (path / _MANIFEST).exists():
             raise InputError(f"{path} is not a run. Give the folder that `train -o` made.")
         self.manifest = read_manifest(path / _MANIFEST)
-
-    def corpus(self) -> Corpus:
-        corpus = Corpus(self.path / _CORPUS)
-        if corpus.fingerprint != self.manifest["data"]["fingerprint"]:
-            raise InputError(f"{corpus.path} is not the corpus of its run. Put that one back.")
-        return corpus
+        if learner not in (None, found := self.manifest["learner"]):
+            raise InputError(f"{path} is a run of {found}, not of {learner}. Use `hpcml {found}`.")
 
     def files(self) -> list[Path]:
         snapshots = (file for folder in snapshot_folders(self.path) for file in folder.glob("*"))
-        return [self.path / _MANIFEST, self.path / _CORPUS, *snapshots]
+        return [*self.path.glob("hpcml-*"), *snapshots]
 
     def snapshot(self, world: World, skipped: tuple[str, ...] = ()) -> Snapshot:
         """Collective. The newest whole one, held open."""
@@ -57,9 +49,34 @@ class Run:
 class Training:
     """A job's hold on its run, from `train_in`. Nothing stored changes before `begin`."""
 
-    def __init__(self, path: Path, corpus: Corpus, manifest: dict[str, Any], world: World) -> None:
-        self.path, self.corpus, self.manifest, self._world = path, corpus, manifest, world
+    def __init__(
+        self, path: Path, manifest: dict[str, Any], old: dict[str, Any] | None, world: World
+    ) -> None:
+        self.path, self.manifest, self._world = path, manifest, world
+        self.old = old  # the manifest of the run that this job goes on with
+        self.chosen: dict[str, Any] = old["chosen"] if old else {}  # what `auto` came to
+        self.drafts: dict[Path, Path] = {}  # files that `begin` puts in place
         self.resumed: Snapshot | None = None
+
+    @property
+    def is_kept(self) -> bool:
+        """An estimator that is given no folder trains in a temporary one."""
+        return not self.path.name.startswith(DRAFT_PREFIX)
+
+    def take_data(self, fingerprint: str, summary: str, reading: dict[str, Any]) -> None:
+        """Collective. Refuse other data than the run's, and find the snapshot to go on from."""
+        self.manifest["data"] = {"fingerprint": fingerprint, "summary": summary, "reading": reading}
+        if not self.old:
+            return
+        old = self.old["data"]
+        with self._world.together():
+            if old["fingerprint"] != fingerprint:
+                _refuse_changes(self.path, old["reading"], reading)
+                raise InputError(
+                    f"{self.path} was trained on other data ({old['summary']}) than this "
+                    f"({summary}) {_MEND}"
+                )
+        self.resumed = latest_snapshot(self.path, self._world)
 
     def begin(self) -> None:
         """Collective. Make the folder this run's, once the job is sure that it can work."""
@@ -69,15 +86,13 @@ class Training:
         if self.resumed is None:
             for folder in snapshot_folders(self.path)[::-1]:
                 delete_snapshot(folder)
-        if self.corpus.path != self.path / _CORPUS:
-            publish(self.corpus.path, self.path / _CORPUS)
-        write_manifest(self.path / _MANIFEST, self.manifest)
+        for path, draft in self.drafts.items():
+            publish(draft, path)
+        write_manifest(self.path / _MANIFEST, self.manifest | {"chosen": self.chosen})
 
 
 @contextmanager
-def train_in(
-    path: Path, learner: str, settings: RunSettings, given: Input, world: World
-) -> Iterator[Training]:
+def train_in(path: Path, learner: str, settings: RunSettings, world: World) -> Iterator[Training]:
     """Collective. Lock the run, and find out whether this job starts it or goes on with it."""
     with ExitStack() as stack:
         old = world.on_root(lambda: _enter(path, settings, stack))
@@ -86,35 +101,13 @@ def train_in(
             "hpcml": __version__,
             "settings": vars(settings),
             "fixed": settings.fixed(),
-            "stamp": given.stamp,
             "slurm_job": os.environ.get("SLURM_JOB_ID"),
         }
         with world.together():
             if old:
-                _refuse_changes(
-                    path, old["fixed"] | {"": old["learner"]}, settings.fixed() | {"": learner}
-                )
-        corpus = stack.enter_context(
-            closing(_open_corpus(path, given, old, settings.memory, world))
-        )
-        manifest["data"] = {"fingerprint": corpus.fingerprint, "summary": summary(corpus)}
-        manifest["corpus_settings"] = corpus.about["settings"]
-        with world.together():
-            if old and old["data"]["fingerprint"] != corpus.fingerprint:
-                _refuse_changes(path, old["corpus_settings"], manifest["corpus_settings"])
-                raise InputError(
-                    f"{path} was trained on other data ({old['data']['summary']}) than this "
-                    f"({summary(corpus)}) {_MEND}"
-                )
-        world.note(f"Corpus: {summary(corpus)}")
-        training = Training(path, corpus, manifest, world)
-        if old:
-            training.resumed = latest_snapshot(path, world)
-            manifest["chosen"] = old.get("chosen", {})
-        yield training
-
-
-_MEND = "Give another -o, or --overwrite to start anew."
+                _refuse_changes(path, {"": old["learner"]}, {"": learner})
+                _refuse_changes(path, old["fixed"], settings.fixed())
+        yield Training(path, manifest, old, world)
 
 
 def _enter(path: Path, settings: RunSettings, stack: ExitStack) -> dict[str, Any] | None:
@@ -180,32 +173,3 @@ def _refuse_changes(path: Path, old: dict[str, Any], new: dict[str, Any]) -> Non
     ]
     if changes:
         raise InputError(f"{path} holds another model: {'; '.join(changes)}. {_MEND}")
-
-
-def _open_corpus(
-    path: Path, given: Input, old: dict[str, Any] | None, memory: Any, world: World
-) -> Corpus:
-    """The run's own if the input has not changed. Otherwise the input, as a draft in the run."""
-    own = path / _CORPUS
-    file = world.on_root(
-        lambda: own if _is_unchanged(given, old) and own.exists() else draft_for(own)
-    )
-    if file != own and given.corpus:  # not a link, which would change with the user's file
-        world.on_root(partial(shutil.copyfile, given.corpus, file))
-    elif file != own:
-        build_corpus(given, file, world, memory)
-    with world.together():
-        return Corpus(file)
-
-
-def _is_unchanged(given: Input, old: dict[str, Any] | None) -> bool:
-    if given.corpus is None:
-        return bool(old and given.stamp and old["stamp"] == given.stamp)
-    with closing(Corpus(given.corpus)) as corpus:
-        for name, value in given.settings.fixed().items():
-            if value not in (getattr(CorpusSettings, name), corpus.about["settings"].get(name)):
-                raise InputError(
-                    f"{given.corpus} is already built, so {flag(name)} cannot apply. "
-                    "Give it to `hpcml corpus build`."
-                )
-        return bool(old and old["data"]["fingerprint"] == corpus.fingerprint)

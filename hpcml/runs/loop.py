@@ -12,9 +12,11 @@ from hpcml.parallel.world import World
 from hpcml.runs.folder import Training
 from hpcml.runs.metrics import Metrics
 from hpcml.runs.progress import Progress
-from hpcml.runs.settings import RunSettings
+from hpcml.runs.settings import RunSettings, SyncSettings
 from hpcml.runs.signals import noting_signals
 from hpcml.runs.snapshots import Stream, finish_snapshot, write_arrays
+
+_IN_STEP = SyncSettings(sync="bsp")  # for a learner whose steps are collective calls
 
 
 class Learner(Protocol):
@@ -24,8 +26,11 @@ class Learner(Protocol):
     item_name: str
     items_per_step: int  # over all ranks
 
-    def step(self, step: int) -> None:
-        """Do the step with this number, from 1. Other ranks may be at other steps."""
+    def step(self, step: int) -> bool | None:
+        """Do the step with this number, from 1. Other ranks may be at other steps.
+
+        True, from all ranks at one step, says that the model is finished.
+        """
 
     def evaluate(self) -> dict[str, float]:
         """Collective, with all ranks at one step and no deltas under way."""
@@ -40,30 +45,32 @@ def train(
     training: Training,
     settings: RunSettings,
     world: World,
+    sync: SyncSettings = _IN_STEP,
+    converges: bool = False,
 ) -> str | None:
     """Collective. Train up to `steps`, and write a snapshot. Returns why, if it stopped early."""
     first = training.resumed.step if training.resumed else 0
-    if first >= steps:
+    if first >= steps or (training.resumed and training.resumed.manifest["finished"]):
         world.note(f"{training.path} is already at step {first}, so there is nothing to do.")
         return None
     if first:
         world.note(f"Going on with {training.path} from step {first}.")
-    if not settings.is_repeatable(world.size):
-        world.note(
-            f"Under {settings.sync}, --seed does not repeat a run. Under --sync bsp it does."
-        )
+    if not sync.is_repeatable(world.size):
+        world.note(f"Under {sync.sync}, --seed does not repeat a run. Under --sync bsp it does.")
     with (
         noting_signals() as signals,
         watching_for_stalls(world, settings.stall_seconds),
-        open_exchange(world, settings.peers) as exchange,
+        open_exchange(world, sync.peers) as exchange,
     ):
         loop = _Loop(training, settings, signals, world)
-        clock = Clock(exchange, settings.staleness_bound, first)
+        clock = Clock(exchange, sync.staleness_bound, first)
         with loop.metrics.charged_to(first):
             learner = start(exchange)
             exchange.settle()
         training.begin()
         stop = loop.run(learner, clock, steps)
+    if converges and not (stop or loop.has_finished):
+        world.note(f"It has not converged in {steps:,} steps. Give more --steps to go on.")
     if stop:
         world.note(f"Stopped by {stop} at step {clock.step}. The same command goes on from there.")
     return stop
@@ -80,6 +87,7 @@ class _Loop:
         self._signals = signals
         self._world = world
         self._saved = training.resumed.step if training.resumed else None
+        self.has_finished = False
         self._began = self._saved_at = time.monotonic()
         self.metrics = Metrics(
             world, training.resumed.manifest["metrics"] if training.resumed else {}
@@ -92,20 +100,21 @@ class _Loop:
             for step in range(clock.step + 1, steps + 1):
                 began, stop = time.monotonic(), None
                 with self.metrics.charged_to(step):
-                    learner.step(step)
+                    self.has_finished = bool(learner.step(step))
                     called = clock.tick(call_meeting=any(self._wishes()))
                 rate = learner.items_per_step / (time.monotonic() - began)
-                evaluating = every and (step % every == 0 or step == steps)
-                if called or evaluating or step == steps:
+                last = self.has_finished or step == steps
+                evaluating = every and (step % every == 0 or last)
+                if called or evaluating or last:
                     with self.metrics.charged_to(step):
                         stops, dues = zip(*self._world.allgather(self._wishes()), strict=True)
-                    stop = next(filter(None, stops), None) if step < steps else None
+                    stop = next(filter(None, stops), None) if not last else None
                     if evaluating:
                         self.metrics.collect(quality := learner.evaluate())
-                    if stop or any(dues) or step == steps:
+                    if stop or any(dues) or last:
                         self._save(learner, step)
-                bar.update(step, rate, quality)
-                if stop:
+                bar.update(step, rate, quality, last)
+                if stop or last:
                     return stop
         return None
 
@@ -121,6 +130,7 @@ class _Loop:
         with self.metrics.charged_to(step), self._world.timed("io"):
             draft, files = write_arrays(self._run, learner.state(), self._world)
         self.metrics.collect({})
-        manifest = {"step": step, "files": files, "metrics": self.metrics.saved()}
+        manifest = {"step": step, "finished": self.has_finished, "files": files}
+        manifest["metrics"] = self.metrics.saved()
         self._world.on_root(lambda: finish_snapshot(draft, manifest, self._saved))
         self._saved, self._saved_at = step, time.monotonic()

@@ -39,16 +39,17 @@ class Progress:
             layout = "{percentage:3.0f}%|{bar:20}| {unit} {n}/{total}, {remaining} left{postfix}"
             self._bar = tqdm(total=total, initial=done, unit=unit, bar_format=layout, ncols=120)
 
-    def update(self, step: int, items_per_second: float, quality: dict[str, float]) -> None:
+    def update(self, step: int, rate: float, quality: dict[str, float], is_last: bool) -> None:
         if not self._shown:
             return
-        now = time.monotonic()
-        figures = [f"{tqdm.format_sizeof(items_per_second)} {self._items}/s"]
+        now, self._total = time.monotonic(), step if is_last else self._total
+        figures = [f"{tqdm.format_sizeof(rate)} {self._items}/s"]
         figures += [f"{name.replace('_', ' ')} {value:.5g}" for name, value in quality.items()]
         if self._bar is not None:
+            self._bar.total = self._total
             self._bar.set_postfix_str(", ".join(figures), refresh=False)
             self._bar.update()
-        elif now - self._last_line >= _SECONDS_BETWEEN_LINES or step == self._total:
+        elif now - self._last_line >= _SECONDS_BETWEEN_LINES or is_last:
             left = tqdm.format_interval(
                 (now - self._start) / (step - self._first) * (self._total - step)
             )

@@ -9,17 +9,8 @@ from hpcml.settings import setting
 @dataclass(eq=False, repr=False, kw_only=True)
 class RunSettings(MemorySettings):
     seed: int = setting(0, int, "Of the random numbers.", low=0, high=2**63 - 1, fixed=True)
-    threads: int = setting(1, int, "Compute threads for each rank.", low=1, high=1024)
-    sync: str = setting(
-        "ssp",
-        str,
-        "Ranks stay within --staleness (ssp), run free (asp), or merge in lockstep (bsp).",
-        choices=("ssp", "asp", "bsp"),
-    )
-    staleness: int = setting(1, int, "Steps that a rank may be ahead under ssp.", low=0)
-    peers: int = setting(4, int, "Ranks that each rank asks at a time.", low=1)
-    scratch: str | None = setting(
-        None, str, "For blocks that do not fit in memory. [default: the run]", metavar="DIR"
+    threads: int | None = setting(
+        None, int, "Compute threads for each rank. [default: its cores]", low=1, high=1024
     )
     eval_every: int = setting(20, int, "Steps between evaluations; 0 for none.", low=0)
     max_seconds: float | None = setting(
@@ -30,6 +21,20 @@ class RunSettings(MemorySettings):
         900.0, float, "End the job, with exit status 75, if a rank does nothing for so long.", low=1
     )
     overwrite: bool = setting(False, bool, "Start anew if the run exists.")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SyncSettings(RunSettings):
+    """For a learner whose model is in the table, so that its ranks can run apart."""
+
+    sync: str = setting(
+        "ssp",
+        str,
+        "Ranks stay within --staleness (ssp), run free (asp), or merge in lockstep (bsp).",
+        choices=("ssp", "asp", "bsp"),
+    )
+    staleness: int = setting(1, int, "Steps that a rank may be ahead under ssp.", low=0)
+    peers: int = setting(4, int, "Ranks that each rank asks at a time.", low=1)
 
     @property
     def lockstep(self) -> bool:

@@ -40,6 +40,12 @@ class Stream(NamedTuple):
         return cls(array.shape, array.dtype, [array])
 
 
+def replicated(arrays: Mapping[str, np.ndarray], world: World) -> dict[str, Stream]:
+    """Arrays that are the same on all ranks, and that the root alone saves."""
+    rows = slice(None if world.is_root else 0)
+    return {name: Stream.of(np.ascontiguousarray(array)[rows]) for name, array in arrays.items()}
+
+
 class Snapshot:
     def __init__(self, folder: Path) -> None:
         self.folder, self.manifest = folder, read_manifest(folder / _MANIFEST)
@@ -56,6 +62,9 @@ class Snapshot:
             with self._open(rank) as (_, file):
                 parts.append(file[name][max(begin - starts[rank], 0) : end - starts[rank]])
         return np.concatenate(parts)
+
+    def rows(self, name: str) -> int:
+        return sum(file[name]["rows"] for file in self.manifest["files"])
 
     def mapped(self, rank: int, names: Iterable[str]) -> list[np.ndarray]:
         """One rank's arrays, mapped into memory. They outlive the snapshot's deletion."""

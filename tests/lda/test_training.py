@@ -12,6 +12,7 @@ from hpcml.lda.learner import LdaLearner
 from hpcml.lda.samplers import SAMPLERS
 from hpcml.parallel import resources
 from hpcml.parallel.world import World
+from hpcml.runs.on_text import corpus_of
 from tests.helpers import (
     THEMES,
     assert_counts_match_topics,
@@ -167,7 +168,7 @@ def test_one_rank_repeats_across_a_resume_and_the_seed_matters(tmp_path):
 
 def test_the_likelihood_is_that_of_the_saved_topics(tmp_path):
     model = fit(zipf_documents(31), tmp_path / "run", topics=5, sweeps=12)
-    with closing(model.run.corpus()) as corpus:
+    with closing(corpus_of(model.run)) as corpus:
         [(chunk, topics)] = model.trained(corpus, range(31))
     exact = log_joint(
         rows_of(chunk.starts, chunk.words), topics, model.alpha, model.beta, len(model.word_counts)

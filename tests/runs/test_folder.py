@@ -7,7 +7,7 @@ import pytest
 from hpcml.errors import InputError
 from hpcml.lda.saved import SavedModel
 from hpcml.parallel.world import World
-from hpcml.runs import folder as folder_module
+from hpcml.runs import on_text
 from hpcml.runs.snapshots import snapshot_folders
 from tests.helpers import assert_counts_match_topics, fit, write_documents, zipf_documents
 
@@ -47,7 +47,7 @@ def test_the_last_two_snapshots_are_kept_with_all_metrics(train, run):
 def test_a_finished_run_is_left_alone_and_its_text_is_not_read_again(
     train, run, notes, monkeypatch
 ):
-    monkeypatch.delattr(folder_module, "build_corpus")
+    monkeypatch.delattr(on_text, "build_corpus")
     assert train().snapshot.step == train(sweeps=2).snapshot.step == 3
     assert "nothing to do" in notes.text
 

@@ -5,33 +5,15 @@ header, and lose all before it, since the rows are prose full of commas and quot
 """
 
 import csv
-import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from hpcml.data.batch import Batch, Lexicon
+from hpcml.data.header import QUOTED, TITLE_LINES, Header
 from hpcml.data.readers.records import BATCH_ROWS, Columns
 from hpcml.data.readers.text import FileSource
 from hpcml.errors import InputError, log
-
-_TITLE_LINES = 20
-_NO_SEPARATOR = "\0"  # which no text file has
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-
-
-class _Header(NamedTuple):
-    line: int
-    separator: str
-    names: list[str]
-
-    @classmethod
-    def of(cls, line: int, text: str) -> "_Header":
-        separator = max([_NO_SEPARATOR, *",;\t|"], key=_QUOTED.sub("", text).count)
-        return cls(line, separator, next(csv.reader([text], delimiter=separator)))
-
-    def width(self) -> int:
-        return sum(bool(name.strip()) for name in self.names)
 
 
 class Delimited(FileSource):
@@ -51,11 +33,11 @@ class Delimited(FileSource):
     def _lines(self, after: int = 0) -> Iterator[str]:
         return islice((line for lines in self.file.lines() for line in lines), after, None)
 
-    def _find_header(self) -> tuple[_Header, Columns]:
+    def _find_header(self) -> tuple[Header, Columns]:
         """The first line that names the text's column. A title above it must have fewer cells."""
         failure, title_width = InputError(f"{self.name} has no header."), 0
-        for number, text in enumerate(islice(self._lines(), _TITLE_LINES), 1):
-            header = _Header.of(number, text)
+        for number, text in enumerate(islice(self._lines(), TITLE_LINES), 1):
+            header = Header.of(number, text)
             if header.width() > title_width:
                 try:
                     columns = Columns.among(header.names, self.settings, self.name)
@@ -63,13 +45,11 @@ class Delimited(FileSource):
                     failure, title_width = error if title_width < 2 else failure, header.width()
                     continue
                 if title_width:
-                    log.info(
-                        f"{self.name}: the header is line {number}. What is above it is left out."
-                    )
+                    header.note_title(self.name)
                 return header, columns
         raise failure
 
-    def _rows(self, header: _Header) -> Iterator[list[str]]:
+    def _rows(self, header: Header) -> Iterator[list[str]]:
         width, line, blanks = len(header.names), header.line, 0
         try:
             for lines_read, row in self._parsed(header):
@@ -88,7 +68,7 @@ class Delimited(FileSource):
         if blanks:
             log.info(f"{self.name}: left out {blanks:,} row(s) with nothing in any column.")
 
-    def _parsed(self, header: _Header) -> Iterable[tuple[int, Any]]:
+    def _parsed(self, header: Header) -> Iterable[tuple[int, Any]]:
         """Rows, each after the number of lines read. Many TSV files have no quoting at all."""
         tabs = len(header.names) - 1
         if header.separator == "\t" and all(
@@ -103,5 +83,5 @@ class Delimited(FileSource):
 
 
 def _unquoted(field: str) -> str:
-    quoted = _QUOTED.fullmatch(field)
+    quoted = QUOTED.fullmatch(field)
     return quoted[1].replace('""', '"') if quoted else field

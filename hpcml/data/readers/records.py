@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcml.data.batch import Batch, Lexicon, grouped
+from hpcml.data.header import listed, named
 from hpcml.data.readers.text import FileSource
 from hpcml.data.settings import CorpusSettings
 from hpcml.errors import InputError
@@ -22,28 +23,25 @@ class Columns(NamedTuple):
 
     @classmethod
     def among(cls, names: Sequence[str], settings: CorpusSettings, source: str) -> "Columns":
-        """Names are matched exactly, or else in any letter case."""
-
-        def named(*wanted: str) -> list[str]:
-            loose = [name for name in names if name.strip().lower() in map(str.lower, wanted)]
-            return [name for name in loose if name == wanted[0] and len(wanted) == 1] or loose
-
         def only(found: list[str], option: str, given: str | None) -> str:
             if len(found) != 1:
-                listed = ", ".join(f"{name!r:.40}" for name in names[:100])
                 problem = f"has no one column {given!r}" if given else "has no clear column of text"
                 raise InputError(
-                    f"{source} {problem}. Its header has {listed}. Name one with {option}."
+                    f"{source} {problem}. Its header has {listed(names)}. Name one with {option}."
                 )
             return found[0]
 
-        ids = named(settings.id_column or "id")
+        ids = named(names, settings.id_column or "id")
         id_name = (
             only(ids, "--id-column", settings.id_column or "id")
             if ids or settings.id_column
             else None
         )
-        texts = named(settings.text_column) if settings.text_column else named(*_TEXT_NAMES)
+        texts = (
+            named(names, settings.text_column)
+            if settings.text_column
+            else named(names, *_TEXT_NAMES)
+        )
         if not texts and id_name and not settings.text_column:
             texts = [name for name in names if name != id_name]
         return cls(only(texts, "--text-column", settings.text_column), id_name)

@@ -1,0 +1,53 @@
+"""What the commands of the learners of tables share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hpcml.cli.common import (
+    check_apart,
+    checked,
+    inputs_argument,
+    job_world,
+    options_of,
+    output_option,
+    run_argument,
+)
+from hpcml.data.tabular.settings import FileSettings, LabelSettings
+from hpcml.errors import STOPPED_EARLY
+
+
+def prediction_command(name: str, description: str, saved: Callable[[], Any]) -> click.Command:
+    """`saved()` imports and gives the class that reads the learner's runs."""
+
+    @click.command(name, help=f"{description} A name that ends in .npy gets a matrix.")
+    @run_argument
+    @inputs_argument
+    @output_option
+    @options_of(FileSettings)
+    def command(run: Path, inputs: tuple[Path, ...], output: Path | None, **options: Any) -> None:
+        settings, kind = checked(FileSettings, options), saved()
+        from hpcml.data.tabular.inputs import find_table
+
+        world = job_world()
+        model = kind(run, world)
+        check_apart(output, [*inputs, *model.run.files()], world)
+        given = find_table(inputs, settings, world)
+        model.predictor().write(given, settings.id_column, output, world)
+
+    return command
+
+
+def train_on_labels(
+    train: Callable[..., Any], inputs: tuple[Path, ...], run: Path, settings: LabelSettings
+) -> int:
+    """Returns the exit status."""
+    from hpcml.data.tabular.inputs import find_table
+
+    world = job_world()
+    check_apart(run, inputs, world)
+    given = find_table(inputs, settings, world)
+    other = find_table(settings.validation, settings, world) if settings.validation else None
+    return STOPPED_EARLY if train(given, other, run, settings, world) else 0

@@ -1,0 +1,1 @@
+"""Rows of features and labels, for the learners that take tables."""

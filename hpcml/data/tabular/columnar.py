@@ -1,0 +1,122 @@
+"""Parquet files, and data frames in memory."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hpcml.data.tabular.arrays import Beside
+from hpcml.data.tabular.named import NamedSource, records_of, wanted_columns
+from hpcml.data.tabular.records import Layout, Records, rows_in
+from hpcml.data.tabular.settings import FileSettings
+from hpcml.errors import InputError
+from hpcml.kernels.ragged import starts_of
+
+_BATCH_ROWS = 2**14
+
+
+class Parquet(NamedSource):
+    """A part that starts within a row group costs the decoding of that group's earlier rows."""
+
+    def __init__(self, path: Path, _: FileSettings) -> None:
+        self._path, self.name, self.size = path, str(path), path.stat().st_size
+        self._batches: Iterator[pa.RecordBatch] = iter(())
+        self._batch: Any = ()
+        self._first = 0  # the batch's first row
+        self._columns: list[str] = []
+
+    @cached_property
+    def sample(self) -> pa.Table:
+        return pa.Table.from_batches([], self._file.schema_arrow)
+
+    def read(self, begin: int, end: int, layout: Layout) -> Callable[[], Records]:
+        rows = rows_in(begin, end, self.size, self._file.metadata.num_rows)
+        schema = self.sample.select(wanted_columns(layout)).schema
+        with self._explaining():
+            table = pa.Table.from_batches(list(self._slices(rows, schema.names)), schema)
+        return partial(records_of, table, layout, partial(_where, self.name, rows))
+
+    @cached_property
+    def _file(self) -> Any:
+        from pyarrow import parquet
+
+        with self._explaining():
+            return parquet.ParquetFile(self._path)
+
+    @cached_property
+    def _group_starts(self) -> np.ndarray:
+        groups = range(self._file.num_row_groups)
+        return starts_of([self._file.metadata.row_group(group).num_rows for group in groups])
+
+    def _slices(self, rows: range, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        group = int(np.searchsorted(self._group_starts, rows.start, "right")) - 1
+        is_near = self._group_starts[group] - len(self._batch) <= self._first <= rows.start
+        if rows and not (is_near and columns == self._columns):
+            groups = range(group, self._file.num_row_groups)
+            self._batches = self._file.iter_batches(_BATCH_ROWS, groups, columns, use_threads=False)
+            self._batch, self._first, self._columns = (), int(self._group_starts[group]), columns
+        while rows:
+            if (skipped := rows.start - self._first) < len(self._batch):
+                yield (part := self._batch.slice(skipped, len(rows)).select(columns))
+                rows = rows[len(part) :]
+            else:
+                self._first, self._batch = self._first + len(self._batch), next(self._batches)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{self.name} cannot be read as Parquet: {error}") from None
+
+
+class Columns(NamedSource):
+    """Vectors of one length that can be sliced: Arrow's, numpy's or HDF5's."""
+
+    def __init__(self, name: str, size: int, vectors: dict[str, Any], beside: Beside) -> None:
+        self.name, self.size, self._vectors, self._beside = name, size, vectors, beside
+        self._rows = len(next(iter(vectors.values())))
+        self.has_own_labels = beside.labels is not None
+        beside.check(name, self._rows)
+
+    @cached_property
+    def sample(self) -> pa.Table:
+        return self._table(range(0), list(self._vectors))
+
+    def read(self, begin: int, end: int, layout: Layout) -> Callable[[], Records]:
+        rows = rows_in(begin, end, self.size, self._rows)
+        table = self._table(
+            rows, [name for name in wanted_columns(layout) if name in self._vectors]
+        )
+        where = partial(_where, self.name, rows)
+        features = replace(layout, label=None) if self.has_own_labels else layout
+        return lambda: self._beside.added_to(records_of(table, features, where), rows)
+
+    def buffers(self) -> list[Any]:
+        """All the bytes of Arrow's vectors."""
+        arrays = [chunk for vector in self._vectors.values() for chunk in vector.chunks]
+        return [buffer for array in arrays for buffer in array.buffers() if buffer]
+
+    def _table(self, rows: range, names: list[str]) -> pa.Table:
+        return pa.table({name: self._vectors[name][rows.start : rows.stop] for name in names})
+
+
+def from_frame(frame: Any, beside: Beside) -> Columns:
+    """Of pandas, polars or Arrow."""
+    try:
+        is_pandas = hasattr(frame, "iloc")
+        table = pa.Table.from_pandas(frame, preserve_index=False) if is_pandas else pa.table(frame)
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(
+            f"X's columns must have one type each, and distinct names: {error}"
+        ) from None
+    return Columns("X", table.nbytes + 1, dict(zip(table.column_names, table, strict=True)), beside)
+
+
+def _where(name: str, rows: range, row: int) -> str:
+    return f"{name}, row {rows.start + row + 1:,}"

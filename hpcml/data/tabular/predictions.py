@@ -1,0 +1,90 @@
+"""A model's outputs for new rows: as an array, or as a file with a row for each of the input's."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from hpcml.data.output import write_in_rank_order
+from hpcml.data.tabular.encoding import Encoding
+from hpcml.data.tabular.inputs import TableInput
+from hpcml.data.tabular.records import Records, tell
+from hpcml.kernels.strings import Strings
+from hpcml.parallel import resources
+from hpcml.parallel.world import World
+
+_SPOOL_MEMORY = 2**26
+
+
+class Predictor(NamedTuple):
+    """`outputs` gives [rows, names]: the classes' probabilities, if the encoding has classes."""
+
+    encoding: Encoding
+    names: Sequence[str]
+    outputs: Callable[[Records], np.ndarray]
+
+    def array(self, given: TableInput, threads: int | None = None) -> np.ndarray:
+        """Local."""
+        world = World()
+        threads = resources.usable_threads(threads, world)
+        parts = [outputs for _, outputs in self._batches(given, None, world, threads)]
+        return np.concatenate([np.empty((0, len(self.names))), *parts])
+
+    def write(
+        self, given: TableInput, id_column: str | None, path: Path | None, world: World
+    ) -> None:
+        """Collective. CSV, or the outputs alone if the name ends in .npy."""
+        threads, remarks, sizes = resources.usable_threads(None, world), Counter[str](), []
+        with tempfile.SpooledTemporaryFile(_SPOOL_MEMORY) as spool:
+            with world.together():  # a row's number is not known until all ranks have read
+                for records, outputs in self._batches(given, id_column, world, threads):
+                    remarks += records.remarks
+                    sizes.append(len(outputs))
+                    for array in (outputs, *(records.ids or Strings.of([]))):
+                        np.save(spool, array, allow_pickle=False)
+            tell(remarks, world)
+            rows = world.allgather(sum(sizes))
+            spool.seek(0)
+            batches = ([np.load(spool) for _ in range(3)] for _ in sizes)
+            is_npy = path is not None and path.suffix.lower() == ".npy"
+            write = self._write_npy if is_npy else self._write_csv
+            write_in_rank_order(path, world, lambda file: write(file, batches, rows, world))
+
+    def _batches(
+        self, given: TableInput, id_column: str | None, world: World, threads: int
+    ) -> Iterator[tuple[Records, np.ndarray]]:
+        layout = replace(self.encoding.layout, label=None, weight=None, id=id_column)
+        pieces = given.own_pieces(world, threads)
+        with resources.blas_threads(1):
+            yield from given.read(pieces, layout, lambda r: (r, self.outputs(r)), world, threads)
+
+    def _write_npy(self, file: IO[bytes], batches: Any, rows: list[int], world: World) -> None:
+        if world.is_root:
+            header = {"descr": "<f8", "fortran_order": False, "shape": (sum(rows), len(self.names))}
+            np.lib.format.write_array_header_1_0(file, header)
+        for outputs, *_ in batches:
+            file.write(outputs.astype("<f8").tobytes())
+
+    def _write_csv(self, file: IO[bytes], batches: Any, rows: list[int], world: World) -> None:
+        from hpcml.data import results
+
+        classes, first = self.encoding.classes, sum(rows[: world.rank]) + 1
+        if world.is_root:
+            results.write_header(file, ["id", *["prediction"] * bool(classes), *self.names])
+        for outputs, *spooled in batches:
+            ids = results.named_or_numbered(Strings(*spooled), first, len(outputs))
+            first += len(outputs)
+            if classes:
+                likeliest = Strings.of(map(str, classes)).take(outputs.argmax(axis=1))
+                results.write_rows(file, [ids, likeliest, *outputs.T.astype(np.float32)])
+            else:
+                results.write_rows(file, [ids, *outputs.T])
+
+
+def output_names(encoding: Encoding) -> list[str]:
+    """Of a model that predicts the label."""
+    return [f"p({label})" for label in encoding.classes] if encoding.classes else ["prediction"]

@@ -1,0 +1,1 @@
+"""Ridge, logistic regression and the linear SVM."""

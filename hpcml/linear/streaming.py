@@ -1,0 +1,253 @@
+"""One rank's part in training by FTRL: rows pass through, and the state is in the table.
+
+The input is cut into pieces that do not depend on the ranks. In a step each rank takes the next one.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcml.data.files import is_packed
+from hpcml.data.tabular.inputs import Piece, TableInput
+from hpcml.data.tabular.projection import Projection
+from hpcml.data.tabular.records import Records, tell
+from hpcml.data.tabular.rows import Examples
+from hpcml.data.tabular.survey import check
+from hpcml.kernels.rows import DenseRows
+from hpcml.linear import ftrl
+from hpcml.linear.grid import Grid
+from hpcml.linear.losses import SQUARED
+from hpcml.linear.objective import diverged
+from hpcml.linear.scaling import Scaling
+from hpcml.linear.settings import LinearSettings
+from hpcml.parallel.exchange import Exchange
+from hpcml.parallel.ownership import Shard
+from hpcml.parallel.stores import DenseStore
+from hpcml.parallel.table import Table
+from hpcml.runs.on_tables import TableJob
+from hpcml.runs.snapshots import Snapshot, Stream, replicated
+
+_PIECE_BYTES, _FEWEST_PIECES = 2**21, 64
+_SAMPLE_BYTES, _SAMPLE_PLACES = 2**18, 4
+_SCAN_ROWS = 2**20
+_SCALING = tuple(f"scaling_{name}" for name in Scaling._fields)
+_HOPELESS = 10  # a mean loss, in the scaled units, in which predicting zero costs 1 or less
+
+
+class Schedule:
+    """Which pieces are left, and who takes which. Making one is collective."""
+
+    def __init__(self, job: TableJob, passes: int) -> None:
+        world, resumed, self._shared = job.world, job.training.resumed, bool(job.given.files)
+        self.pieces = job.given.all_pieces(
+            min(_PIECE_BYTES, sum(job.given.sizes) // _FEWEST_PIECES + 1)
+        )
+        self._rank, self._ranks = (world.rank, world.size) if self._shared else (0, 1)
+        self._first_step = resumed.step if resumed else 0
+        self._first = int(resumed.read("pieces_done")[0]) if resumed else 0
+        self._end = passes * len(self.pieces)
+        own = len(range(self._first + self._rank, self._end, self._ranks))
+        self._lengths = self._first_step + np.array(world.allgather(own))
+        self.steps = int(self._lengths.max())
+
+    def own(self) -> Iterator[Piece]:
+        places = range(self._first + self._rank, self._end, self._ranks)
+        return (self.pieces[place % len(self.pieces)] for place in places)
+
+    def busy_ranks(self, step: int) -> int:
+        return int((self._lengths >= step).sum())
+
+    def done_after(self, step: int) -> int:
+        done = self._first + (step - self._first_step) * self._ranks
+        return min(done, self._end) if self._shared else done
+
+    def is_first_pass(self, step: int) -> bool:
+        return self.done_after(step - 1) + self._rank < len(self.pieces)
+
+
+class _Prepared(NamedTuple):
+    keys: np.ndarray  # of the batch's columns, and then the intercept's
+    batch: Examples
+    remarks: Counter[str]
+
+
+class StreamLearner:
+    """Making one is collective."""
+
+    step_name = "batch"
+    item_name = "bytes"
+
+    def __init__(
+        self,
+        job: TableJob,
+        settings: LinearSettings,
+        other: TableInput | None,
+        schedule: Schedule,
+        exchange: Exchange,
+    ) -> None:
+        self._job, self._world, self._settings, self._schedule = job, job.world, settings, schedule
+        world, resumed = job.world, job.training.resumed
+        self.items_per_step = world.size * max(piece.end - piece.begin for piece in schedule.pieces)
+        sample = self._settle_encoding()
+        self._grid = Grid.of(vars(settings), job.encoding.classes)
+        self._validation = job.convert(job.validation(other), job.examples) if other else []
+        self._scaling = Scaling(*map(resumed.read, _SCALING)) if resumed else self._measure(sample)
+        self._rules = ftrl.rules_of(self._grid, settings.step_size * self._scaling.rate)
+
+        self._intercept_key = np.array([job.encoding.width])
+        shard, width = Shard(job.encoding.width + 1, world.rank, world.size), 2 * self._grid.size
+        with world.together():
+            job.need_memory(4 * width * shard.size, f"its share of {job.encoding.width:,} slots")
+        self._store = DenseStore(shard.size, width, np.float32)
+        self._table = Table(exchange, shard, self._store, settings.lockstep)
+        # Each model's loss on rows before it saw them, and those rows' weight.
+        self._progress, self._step = np.zeros(self._grid.size + 1), 0
+        if resumed:
+            self._restore(resumed)
+        self._remarks = Counter[str]()
+        self._batches = job.given.read(
+            schedule.own(), job.encoding.layout, self._prepare, world, job.threads
+        )
+
+    def _settle_encoding(self) -> list[Records]:
+        """From a sample, unless only a pass of its own can tell. Returns this rank's sample."""
+        job, world, sample = self._job, self._world, list[Records]()
+        places = np.linspace(0, len(self._schedule.pieces) - 1, _SAMPLE_PLACES).astype(int)
+        # To reach a later place in a compressed file would take as long as a pass.
+        places = places[:1] if any(is_packed(path) for path in job.given.files) else places
+        pieces = [self._schedule.pieces[place] for place in np.unique(places)]
+        pieces = [
+            piece._replace(end=min(piece.end, piece.begin + _SAMPLE_BYTES)) for piece in pieces
+        ]
+        with world.together():
+            if world.is_root or not job.given.files:
+                sample += job.given.read(pieces, job.layout, lambda records: records, world, 1)
+        is_enough = job.layout.kind != "libsvm" and self._settings.categories != "one-hot"
+        if not (is_enough and job.try_encoding(sample)):
+            job.settle_encoding(job.given.own_pieces(world, job.threads), None, hashed=True)
+        return sample
+
+    def _measure(self, sample: list[Records]) -> Scaling:
+        job, settings = self._job, self._settings
+        with self._world.together():
+            own = [job.examples(records) for records in sample if records.numbers.rows]
+        is_dense = all(records.numbers.is_dense for records in sample)
+        batches = [batch for some in self._world.gather(own) for batch in some]
+        numeric = job.encoding.layout.width * is_dense
+        return self._world.on_root(
+            lambda: Scaling.of(batches, numeric, self._grid.loss, settings.intercept)
+        )
+
+    def _prepare(self, records: Records) -> _Prepared:
+        check(records, self._job.layout)
+        batch = self._job.examples(records)
+        features, matrix = batch.matrix.compacted()
+        batch = self._scaling.scaled(batch._replace(matrix=matrix), features)
+        return _Prepared(np.append(features, self._intercept_key), batch, records.remarks)
+
+    def step(self, step: int) -> None:
+        keys, deltas, self._step = (
+            np.zeros(0, np.int64),
+            np.zeros((0, self._store.width), np.float32),
+            step,
+        )
+        if prepared := next(self._batches, None):
+            keys, batch, remarks = prepared
+            state, ranks = self._table.get(keys).values, self._schedule.busy_ranks(step)
+            learn = partial(ftrl.learn, batch, state, self._rules, self._settings.intercept, ranks)
+            [(deltas, losses)] = self._world.compute([learn])
+            if self._schedule.is_first_pass(step):
+                self._progress += [*losses, batch.weights.sum()]
+                self._remarks += remarks
+        self._table.add(keys, DenseRows(deltas))
+
+    def evaluate(self) -> dict[str, float]:
+        name = "validation_loss" if self._has_validation() else "progressive_loss"
+        return {name: float(self._losses().min())}
+
+    def state(self) -> Mapping[str, Stream]:
+        if self._step == self._schedule.steps:
+            tell(self._remarks, self._world)
+        whole = {"validation_losses": (losses := self._losses()), "objectives": losses * np.nan}
+        whole |= {
+            "intercepts": self._intercepts(),
+            "progress": self._world.sum(self._progress.copy()),
+        }
+        whole |= dict(zip(_SCALING, self._scaling, strict=True))
+        whole["pieces_done"] = np.array([self._schedule.done_after(self._step)])
+        self._world.barrier()
+        touched = sum(len(rows) for rows in self._touched())
+        values, shard = self._store.values, self._table.shard
+        weights = (self._plain(shard.keys_of(rows), values[rows]) for rows in self._touched())
+        return replicated(whole, self._world) | {
+            "features": Stream((touched,), np.int64, map(shard.keys_of, self._touched())),
+            "weights": Stream((touched, self._grid.size), np.float64, weights),
+            "state": Stream(
+                (touched, self._store.width), np.float32, map(values.__getitem__, self._touched())
+            ),
+        }
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        """Each rank reads some of the files, and sends the rows to their new owners."""
+        world = self._world
+        if world.is_root:
+            self._progress = snapshot.read("progress")
+        total = snapshot.rows("features")
+        for first in range(0, total, _SCAN_ROWS * world.size):
+            begin = min(first + world.rank * _SCAN_ROWS, total)
+            parts = [
+                snapshot.read(name, begin, min(begin + _SCAN_ROWS, total))
+                for name in ("features", "state")
+            ]
+            self._table.add(parts[0], DenseRows(parts[1]))
+
+    def _touched(self) -> Iterator[np.ndarray]:
+        """The local numbers of the rows that have learned anything, in batches."""
+        for first in range(0, len(self._store.values), _SCAN_ROWS):
+            pairs = self._store.values[first : first + _SCAN_ROWS].view(np.uint64)
+            yield first + np.flatnonzero(pairs[:, 0] if pairs.shape[1] == 1 else pairs.any(axis=1))
+
+    def _plain(self, keys: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """The weights of the features as they are given. The intercept is saved apart."""
+        factors = self._scaling.units[1] / self._scaling.of_features(keys)[1]
+        return (
+            ftrl.weights_of(state, self._rules) * (factors * (keys != self._intercept_key))[:, None]
+        )
+
+    def _weights(self, keys: np.ndarray) -> np.ndarray:
+        return self._plain(keys, self._table.get(keys).values)
+
+    def _intercepts(self) -> np.ndarray:
+        scaling, (centre, unit, *_) = self._scaling, self._scaling.units
+        [own] = ftrl.weights_of(
+            self._table.get(self._intercept_key).values, self._rules, penalised=False
+        )
+        centres = scaling.centre_and_excess[:, 0]
+        return (
+            centre
+            + unit * own
+            - centres[centres != 0] @ self._weights(scaling.features[centres != 0])
+        )
+
+    def _has_validation(self) -> bool:
+        return any(self._world.allgather(bool(self._validation)))
+
+    def _losses(self) -> np.ndarray:
+        """For each pair of penalties: on the validation rows, or else on rows before they were seen."""
+        *sums, weight = self._world.sum(self._progress.copy())
+        scaled = np.array(sums) / (weight or 1)
+        with self._world.together():
+            if not (scaled < _HOPELESS).all():
+                raise diverged()
+        if not self._has_validation():
+            return self._grid.by_pair(scaled) * self._scaling.units[1] ** (
+                2 * (self._grid.loss == SQUARED)
+            )
+        used = [batch.matrix.compacted()[0] for batch in self._validation]
+        keys = np.unique(np.concatenate([self._intercept_key, *used]))
+        keys = keys[(keys >= 0) & (keys < self._intercept_key)]
+        projection = Projection([(keys, self._weights(keys))], self._intercepts())
+        return self._grid.mean_losses(projection, self._validation, self._world)

@@ -1,0 +1,65 @@
+"""Training from start to end: what the command line and the estimators both call."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from hpcml.data.tabular.inputs import TableInput
+from hpcml.errors import InputError
+from hpcml.linear.learner import BatchLearner
+from hpcml.linear.settings import LinearSettings
+from hpcml.linear.streaming import Schedule, StreamLearner
+from hpcml.parallel.resources import blas_threads
+from hpcml.parallel.world import World
+from hpcml.runs import loop
+from hpcml.runs.folder import train_in
+from hpcml.runs.on_tables import TableJob
+
+_STREAM_FROM_BITS = 27
+
+
+def train(
+    given: TableInput,
+    validation: TableInput | None,
+    run: Path,
+    settings: LinearSettings,
+    world: World,
+) -> str | None:
+    """Collective. Returns why, if it stopped early."""
+    with world.together():
+        _check(settings)
+    with train_in(run, "linear", settings, world) as training:
+        task = "regression" if settings.loss == "squared" else "classification"
+        job = TableJob(training, given, settings, task, world)
+        if training.chosen.get("solver", _streaming_solver(job, settings)) == "ftrl":
+            training.chosen["solver"], schedule = "ftrl", Schedule(job, settings.passes)
+            start = partial(StreamLearner, job, settings, validation, schedule)
+            return loop.train(start, schedule.steps, training, settings, world, settings)
+        with blas_threads(1):
+            return loop.train(
+                lambda _: BatchLearner(job, settings, validation),
+                settings.steps,
+                training,
+                settings,
+                world,
+                converges=settings.solver != "average",
+            )
+
+
+def _check(settings: LinearSettings) -> None:
+    if settings.solver == "exact" and (settings.loss != "squared" or np.any(settings.l1)):
+        raise InputError("--solver exact needs --loss squared and no --l1. Use --solver lbfgs.")
+    if settings.solver == "ftrl" and settings.holdout:
+        raise InputError("ftrl scores each row before it learns from it, so leave --holdout out.")
+
+
+def _streaming_solver(job: TableJob, settings: LinearSettings) -> str | None:
+    """`auto` streams what memory cannot hold."""
+    if settings.solver != "auto" or not job.given.files or settings.holdout:
+        return settings.solver
+    is_large = sum(job.given.sizes) > job.budget * job.world.size / 2
+    if not (is_large or settings.hash_bits >= _STREAM_FROM_BITS):
+        return None
+    job.world.note("Memory may not hold the rows or the model, so they are streamed by ftrl.")
+    return "ftrl"

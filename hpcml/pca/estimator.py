@@ -1,0 +1,51 @@
+"""PCA for Python programs, by scikit-learn's conventions."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from hpcml.parallel.world import World
+from hpcml.pca.saved import SavedPca
+from hpcml.pca.settings import PcaSettings
+from hpcml.pca.train import train
+from hpcml.runs.table_estimator import TableEstimator
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
+    """Its settings are the options of `hpcml pca train`, with _ for -."""
+
+    _settings_type = PcaSettings
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        world = World(self.comm)
+        given = self._table(X, world)
+        return self._train(
+            lambda run: train(given, run, self._checked_settings(world), world), world
+        )
+
+    def transform(self, X: Any) -> np.ndarray:
+        """[rows, components]"""
+        return self._outputs(X, lambda: self._model.predictor())
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        return np.asarray(X) @ self.components_ + self.mean_
+
+    @property
+    def components_(self) -> np.ndarray:
+        """[components, features]"""
+        return self._model.projection.weights(np.arange(self._model.encoding.width)).T
+
+    @property
+    def mean_(self) -> np.ndarray:
+        return self._model.all_means()
+
+    def _open(self, run: Path, world: World) -> None:
+        self._model = model = SavedPca(run, world)
+        self.explained_variance_, self.explained_variance_ratio_ = model.variances, model.shares
+        self.n_components_ = self._n_features_out = len(model.variances)
+        self._note_columns(model.encoding)
+        self._note_history(model.snapshot)

@@ -1,0 +1,66 @@
+"""What all estimators share: scikit-learn's conventions, on top of a run."""
+
+import copy
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+
+from hpcml.data.output import shared_folder
+from hpcml.errors import STOPPED_EARLY, InputError
+from hpcml.parallel.world import World
+from hpcml.runs.folder import Run
+from hpcml.runs.snapshots import Snapshot
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Estimator(BaseEstimator):
+    """`run` is a folder in which to keep the run, and to go on with it.
+
+    With `comm`, an mpi4py communicator, `fit` is collective: paths are divided among the ranks,
+    and anything else is this rank's own data. The other methods are local.
+    """
+
+    run: str | PathLike[str] | None = None
+    comm: Any = None
+
+    @classmethod
+    def load(cls, run: Run) -> Self:
+        settings = run.manifest["settings"] | run.manifest["data"]["reading"]
+        estimator = cls(**{n: settings[n] for n in cls._get_param_names() if n in settings})
+        estimator.set_params(overwrite=False)._open(run.path, World())
+        return estimator
+
+    def _open(self, run: Path, world: World) -> None:
+        """Collective. Take the fitted attributes from a run, which may then be deleted."""
+        raise NotImplementedError
+
+    def _note_history(self, snapshot: Snapshot) -> None:
+        self.n_iter_, self.metrics_ = snapshot.step, snapshot.manifest["metrics"]["steps"]
+
+    def _train(self, train: Callable[[Path], str | None], world: World) -> Self:
+        """Collective. `train` fills a run, and returns why if it stopped early."""
+        several_hosts = len(set(world.hosts)) > 1
+        with world.together():
+            if self.run is None and several_hosts:
+                raise InputError("On several hosts, give run=, a folder that all of them see.")
+        with ExitStack() as stack:
+            run = Path(self.run or stack.enter_context(shared_folder(world)))
+            stop = train(run)
+            self._open(run, world)
+        if stop == "SIGINT":
+            raise KeyboardInterrupt
+        if stop in ("SIGTERM", "SIGUSR1"):
+            raise SystemExit(STOPPED_EARLY)
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        """A communicator cannot be copied or pickled, so clones share it."""
+        return BaseEstimator.__sklearn_clone__(copy.copy(self)).set_params(comm=self.comm)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"comm": None}

@@ -1,0 +1,1 @@
+"""Gradient-boosted trees on histograms, the same bit for bit on any ranks and threads."""

@@ -1,0 +1,71 @@
+"""Trained trees, read from their run."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hpcml.data.tabular.predictions import Predictor, output_names
+from hpcml.data.tabular.records import Records
+from hpcml.parallel.world import World
+from hpcml.runs.folder import Run
+from hpcml.runs.on_tables import encoding_of
+from hpcml.trees.binning import Bins
+from hpcml.trees.forest import Forest
+from hpcml.trees.gradients import probabilities
+from hpcml.trees.modes import empty_bins
+
+
+class SavedTrees:
+    """After early stopping, it has the rounds up to the best. Making one is collective."""
+
+    def __init__(self, path: Path, world: World) -> None:
+        with world.together():
+            self.run = Run(path, "trees")
+        self.snapshot = snapshot = self.run.snapshot(world, skipped=("scores",))
+        self.encoding = encoding_of(self.run)
+        with world.together():
+            self.bins, self.base = Bins(*map(snapshot.read, Bins._fields)), snapshot.read("base")
+            trees = Forest(*map(snapshot.read, Forest._fields)).trees()
+            self.rounds = int(snapshot.read("rounds")[0])
+        snapshot.release()
+        self.forest = Forest.of(trees[: self.rounds * len(self.base)])
+        self._used, self._places = np.unique(self.forest.splits["feature"], return_inverse=True)
+
+    def names(self) -> list[str]:
+        """Of the features, by their numbers."""
+        layout = self.encoding.layout
+        return [*self.encoding.names(np.arange(layout.width)), *layout.categorical]
+
+    def input_order(self) -> np.ndarray:
+        """The features' numbers in the order of the input's columns."""
+        numbers = {name: number for number, name in enumerate(self.names())}
+        return np.array([numbers[name] for name in self.encoding.layout.order or numbers])
+
+    def importances(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each feature's share of the gain, and its splits, in the input's order."""
+        splits, order = self.forest.splits, self.input_order()
+        gains = np.bincount(splits["feature"], splits["gain"], len(order))[order]
+        return gains / (gains.sum() or 1), np.bincount(splits["feature"], minlength=len(order))[
+            order
+        ]
+
+    def scores(self, records: Records) -> np.ndarray:
+        """[rows, outputs]"""
+        bins = empty_bins(len(self._used), records.numbers.rows)
+        self.bins.fill(records, self.encoding, self._used, bins, 0)
+        scores = np.repeat(self.base[:, None], records.numbers.rows, axis=1)
+        self.forest.add_scores(bins, self._places, scores)
+        return scores.T
+
+    def scorer(self) -> Predictor:
+        return Predictor(self.encoding, ["score"] * len(self.base), self.scores)
+
+    def predictor(self) -> Predictor:
+        def outputs(records: Records) -> np.ndarray:
+            return (
+                probabilities(self.scores(records))
+                if self.encoding.classes
+                else self.scores(records)
+            )
+
+        return Predictor(self.encoding, output_names(self.encoding), outputs)

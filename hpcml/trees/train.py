@@ -1,0 +1,31 @@
+"""Training from start to end: what the command line and the estimators both call."""
+
+from pathlib import Path
+
+from hpcml.data.tabular.inputs import TableInput
+from hpcml.parallel.world import World
+from hpcml.runs import loop
+from hpcml.runs.folder import train_in
+from hpcml.runs.on_tables import TableJob
+from hpcml.trees.learner import TreeLearner
+from hpcml.trees.settings import TreeSettings
+
+
+def train(
+    given: TableInput,
+    validation: TableInput | None,
+    run: Path,
+    settings: TreeSettings,
+    world: World,
+) -> str | None:
+    """Collective. Returns why, if it stopped early."""
+    with train_in(run, "trees", settings, world) as training:
+        task = "regression" if settings.loss == "squared" else "classification"
+        job = TableJob(training, given, settings, task, world)
+        return loop.train(
+            lambda _: TreeLearner(job, settings, validation),
+            settings.trees,
+            training,
+            settings,
+            world,
+        )

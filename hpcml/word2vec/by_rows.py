@@ -1,0 +1,230 @@
+"""Training by rows: a rank has its own text, and checks out the rows that a round of it touches.
+
+The round is cut into ticks. After each, the rows that have been used enough are exchanged.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hpcml.kernels.random import key_of
+from hpcml.kernels.vector import round_up
+from hpcml.parallel.checkout import Checkout
+from hpcml.parallel.exchange import Exchange
+from hpcml.parallel.ownership import Shard, shares_of
+from hpcml.parallel.stores import DenseStore
+from hpcml.parallel.table import Table
+from hpcml.runs.snapshots import Stream
+from hpcml.word2vec import histogram, model, skipgram
+from hpcml.word2vec.job import Job
+from hpcml.word2vec.learner import SAVED_ROWS, Learner
+from hpcml.word2vec.merging import Merger
+from hpcml.word2vec.saved import SavedRows
+from hpcml.word2vec.skipgram import Batch, Block
+from hpcml.word2vec.windows import Windows
+
+_TICK_TOKENS, _FEWEST_TICKS = 2**16, 32
+_PAIRS_OF_TWO, _FEWEST_PAIRS = 2000, 125  # that a row is in on one rank, between two exchanges
+_MOST_BOOST = 2  # of the learning rate
+_SAMPLED_ROWS = 256
+
+
+class ByRows(Learner):
+    """Making one is collective."""
+
+    def __init__(self, job: Job, exchange: Exchange) -> None:
+        super().__init__(job)
+        settings, world, n_words = job.settings, job.world, job.corpus.n_words
+        shard, stride = (
+            Shard(job.n_rows, world.rank, world.size),
+            model.stride_of(settings.dim, settings.senses),
+        )
+        self._store = DenseStore(shard.size, stride, np.float32)
+        self._checkout = Checkout(Table(exchange, shard, self._store, settings.lockstep))
+        self._saved_columns = np.r_[: settings.dim, round_up(settings.dim) : stride][
+            : settings.dim + 1
+        ]
+        if job.training.resumed:
+            saved = SavedRows(job.training.resumed, job.n_rows, "rows")
+            for first in range(0, shard.size, SAVED_ROWS):
+                rows = np.arange(first, min(first + SAVED_ROWS, shard.size))
+                self._store.values[rows[:, None], self._saved_columns] = saved.take(
+                    shard.keys_of(rows)
+                )
+        else:
+            model.initialise(
+                self._store.values,
+                shard.keys(),
+                range(settings.dim),
+                n_words,
+                settings.dim,
+                settings.seed,
+            )
+        self._boost = min(world.size**0.25, _MOST_BOOST)  # since merging discounts every step
+        self._exists = np.ones((1 + settings.senses, n_words), bool)
+        self._exists[2:] = job.word_counts >= model.SENSES_FROM
+        self._histogram = self._count_pairs(exchange) if settings.pairs == "histogram" else None
+
+    def _count_pairs(self, exchange: Exchange) -> histogram.Histogram:
+        job, world = self.job, self.world
+        fitting = histogram.most_contexts(
+            job.word_counts, self.settings.window, job.free_memory / 2 * world.size
+        )
+        most = job.training.chosen.setdefault("contexts", self.settings.contexts or fitting)
+        counted = histogram.count_pairs(
+            job.corpus, job.kept, most, job.free_memory // 2, self.settings, exchange
+        )
+        pairs, size = world.sum(np.array([len(counted.bins), counted.bins.nbytes]))
+        world.note(
+            f"Histogram: {pairs:,} pairs in {size / 1e6:,.0f} MB, with at most {most:,} contexts a word."
+        )
+        return counted
+
+    def step(self, step: int) -> None:
+        job, world, tokens = self.job, self.world, self.job.tokens_of(step)
+        rounds = shares_of(tokens, math.ceil(len(tokens) / world.size / job.round_tokens) or 1)
+        self.progress[:] = 0
+        for index, whole in enumerate(rounds):
+            key = job.key(step, index, world.rank)
+            windows = self._windows(whole, step, key)
+            noise = job.noise.pool(
+                self.settings.negative * sum(len(each.spans) for each in windows), key
+            )
+            rates = [
+                self._boost * job.rate_at(step - 1 + done / len(rounds))
+                for done in (index, index + 1)
+            ]
+            ticks = max(len(whole) // world.size // (_TICK_TOKENS * job.threads), _FEWEST_TICKS)
+            self._train_round(
+                windows, noise, np.linspace(*rates, 2 ** ticks.bit_length() // 2 + 1), key
+            )
+
+    def _windows(self, tokens: range, step: int, key: Any) -> list[Windows]:
+        """This rank's part of a round, for each thread."""
+        job, world = self.job, self.world
+        if self._histogram:
+            own = range(round(len(tokens) * job.kept_share * self._histogram.share))
+            draw = partial(self._histogram.windows, reach=self.settings.window)
+            tasks = [
+                partial(draw, len(part), key=key_of(key, i))
+                for i, part in enumerate(shares_of(own, job.threads))
+            ]
+        else:
+            parts = shares_of(shares_of(tokens, world.size)[world.rank], job.threads)
+            tasks = [
+                partial(job.windows_of, job.corpus.stretch(part), part.start, step)
+                for part in parts
+            ]
+        return world.compute(tasks, job.threads)
+
+    def _train_round(
+        self, windows: list[Windows], noise: np.ndarray, rates: np.ndarray, key: Any
+    ) -> None:
+        """`rates` are those at the ticks' starts, and at the last one's end."""
+        ticks, checkout = len(rates) - 1, self._checkout
+        batches = [
+            self._batches(each, noise, rates, key_of(key, i, 1)) for i, each in enumerate(windows)
+        ]
+        if self.world.size == 1:  # it can work in the store itself
+            block = self._block(self._store.values, np.flatnonzero(self._exists), own_places=True)
+            self._train(batches, block)
+            return
+        keys, periods, pairs = self._plan(windows, noise, ticks)
+        checkout.take(keys)
+        block = self._block(checkout.rows, keys, own_places=False)
+        # Out of lockstep a rank takes in the others' changes a tick late, and so misses twice as many.
+        unseen = self.world.size if self.settings.lockstep else 2 * self.world.size - 1
+        merger = Merger(self.settings.dim, block.columns, unseen)
+        sides = (keys >= self.job.corpus.n_words).astype(np.uint8)
+        sampled = np.array([_sample(pairs / periods * (sides == side)) for side in (0, 1)])
+        for tick in range(1, ticks + 1):
+            done, squares = self._train([each[tick - 1 : tick] for each in batches], block)
+            for _ in range((3 if tick == 1 else 1) * bool(len(keys))):
+                merger.follow(
+                    block.rows[sampled], squares / max(done, 1) / (1 + self.settings.negative)
+                )
+            due, rate = np.arange(np.searchsorted(periods, tick & -tick, "right")), rates[tick - 1]
+            checkout.send(
+                due,
+                lambda deltas, at, rate=rate: merger.damp(
+                    deltas, sides[at], np.float32(pairs[at] * rate)
+                ),
+            )
+            if tick < ticks:
+                checkout.refresh(due)
+
+    def _batches(
+        self, windows: Windows, noise: np.ndarray, rates: np.ndarray, key: Any
+    ) -> list[Batch]:
+        negative, batches = self.settings.negative, []
+        for tick, part in enumerate(shares_of(range(len(windows.spans)), len(rates) - 1)):
+            first_noise, slope = (
+                int(key) % 2**32 + negative * part.start,
+                (rates[tick] - rates[tick + 1]) / max(len(part), 1),
+            )
+            # Senses start as copies and part slowly, or the first to learn would take every window.
+            exploring = (rates[tick] / self._boost / self.settings.learning_rate) ** 4
+            batches.append(
+                Batch(
+                    windows.part(part),
+                    noise,
+                    first_noise,
+                    negative,
+                    rates[tick],
+                    slope,
+                    key_of(key, tick),
+                    exploring,
+                )
+            )
+        return batches
+
+    def _train(self, batches: list[list[Batch]], block: Block) -> np.ndarray:
+        """Each thread's in turn. Threads share the rows without locks."""
+
+        def train(own: list[Batch]) -> np.ndarray:
+            return sum(skipgram.train(block, batch, self.settings.window) for batch in own)
+
+        progress = sum(self.world.compute([partial(train, own) for own in batches], len(batches)))
+        self.progress += progress
+        return progress
+
+    def _block(self, rows: np.ndarray, keys: np.ndarray, own_places: bool) -> Block:
+        places = np.full(self._exists.shape, -1, np.int32)
+        places.reshape(-1)[keys] = keys if own_places else np.arange(len(keys))
+        return Block(rows, places, round_up(self.settings.dim))
+
+    def _plan(
+        self, windows: list[Windows], noise: np.ndarray, ticks: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows that a round touches, by their ticks between exchanges; those; their pairs in one."""
+        uses = np.zeros((2, self._exists.shape[1]), np.float32)
+        for each in windows:
+            each.count(uses)
+        uses[model.CENTRE] += np.bincount(noise, minlength=uses.shape[1]) * (
+            self.settings.negative * max(uses[model.CENTRE].sum(), 1) / len(noise)
+        )
+        uses[model.CONTEXT] *= 1 + self.settings.negative
+        uses = (uses[[0] + [1] * self.settings.senses] * self._exists).reshape(-1)
+        keys = np.flatnonzero(uses)
+        enough = max(_PAIRS_OF_TWO * (2 / self.world.size) ** 1.5, _FEWEST_PAIRS)
+        levels = np.clip(np.log2(enough * ticks / uses[keys]), 0, math.log2(ticks)).astype(np.uint8)
+        order = np.argsort(levels, kind="stable")
+        keys, periods = keys[order], 1 << levels[order].astype(int)
+        return keys, periods, uses[keys] * periods / ticks
+
+    def saved_rows(self) -> Stream:
+        values, columns = self._store.values, self._saved_columns
+        parts = (
+            values[first : first + SAVED_ROWS].take(columns, axis=1)
+            for first in range(0, len(values), SAVED_ROWS)
+        )
+        return Stream((len(values), len(columns)), np.float32, parts)
+
+
+def _sample(weights: np.ndarray) -> np.ndarray:
+    """Indices, evenly by weight."""
+    return np.searchsorted(
+        weights.cumsum(), (np.arange(_SAMPLED_ROWS) + 0.5) / _SAMPLED_ROWS * weights.sum()
+    )

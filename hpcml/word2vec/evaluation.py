@@ -1,0 +1,126 @@
+"""Scoring vectors on analogy questions and on people's ratings of word similarity."""
+
+import csv
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcml.data.files import TextFile
+from hpcml.data.header import Header
+from hpcml.errors import InputError
+from hpcml.kernels.strings import MISSING
+from hpcml.parallel.world import World
+from hpcml.word2vec.neighbours import unit
+from hpcml.word2vec.saved import SavedVectors
+
+ANSWER_WORDS = 300_000  # the most frequent ones, as is the custom
+_QUESTIONS_AT_ONCE = 128
+
+
+class Score(NamedTuple):
+    name: str
+    value: float
+    known: int  # questions or pairs whose words the model has
+    given: int
+
+
+def evaluate(model: SavedVectors, path: Path, world: World) -> list[Score]:
+    """Collective. The last score is the whole file's."""
+    with world.together():
+        lines = TextFile(path).read().split("\n")
+        rows = [
+            (n, line.strip()) for n, line in enumerate(lines, 1) if line.strip() and line[0] != "#"
+        ]
+        if not rows:
+            raise InputError(f"{path} is empty.")
+        if not (rows[0][1].startswith(":") or _is_question(rows[-1][1])):
+            return [_similarity(model, path, rows)]
+        sections, words = _questions(path, rows)
+    numbers = _numbers(model, words).reshape(-1, 4)
+    is_known = ((numbers != MISSING) & (numbers < ANSWER_WORDS)).all(axis=1)
+    is_right = np.zeros(len(numbers), np.int64)
+    own = np.flatnonzero(is_known)[world.rank :: world.size]
+    is_right[own] = _answers(model, numbers[own, :3]) == numbers[own, 3]
+    world.sum(is_right)
+    groups = {name: np.array(sections) == name for name in dict.fromkeys(sections) if name}
+    return [
+        Score(
+            name,
+            float(is_right[at].sum() / (is_known[at].sum() or np.nan)),
+            int(is_known[at].sum()),
+            int(at.sum()),
+        )
+        for name, at in (groups | {"analogies": np.ones(len(numbers), bool)}).items()
+    ]
+
+
+def _numbers(model: SavedVectors, words: list[str]) -> np.ndarray:
+    """As they are, or else in lower case."""
+    exact = model.find(words)
+    return np.where(exact == MISSING, model.find([word.lower() for word in words]), exact)
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text.replace(",", ".")))
+    except ValueError:
+        return False
+
+
+def _is_question(line: str) -> bool:
+    return len(line.split()) == 4 and not _is_number(line.split()[-1])
+
+
+def _questions(path: Path, rows: list[tuple[int, str]]) -> tuple[list[str], list[str]]:
+    """Each question's section, and all their words."""
+    sections, words, section = [], [], ""
+    for number, line in rows:
+        if line.startswith(":"):
+            section = line[1:].strip()
+        elif len(line.split()) == 4:
+            sections.append(section)
+            words += line.split()
+        else:
+            raise InputError(f"{path}, line {number:,}: a question must have four words.")
+    return sections, words
+
+
+def _answers(model: SavedVectors, questions: np.ndarray) -> np.ndarray:
+    """For a, b and c, the other word that is nearest to b - a + c."""
+    vectors, answers = (
+        unit(model.vectors(np.arange(min(ANSWER_WORDS, model.n_words)))),
+        [np.zeros(0)],
+    )
+    for first in range(0, len(questions), _QUESTIONS_AT_ONCE):
+        some = questions[first : first + _QUESTIONS_AT_ONCE]
+        a, b, c = vectors[some.T]
+        scores = (b - a + c) @ vectors.T
+        np.put_along_axis(scores, some, -np.inf, axis=1)
+        answers.append(scores.argmax(axis=1))
+    return np.concatenate(answers)
+
+
+def _similarity(model: SavedVectors, path: Path, rows: list[tuple[int, str]]) -> Score:
+    """Lines have two words, and then a rating as the first number. Lines above those are a header."""
+    from scipy.stats import spearmanr
+
+    separator, words, ratings = Header.of(*rows[-1]).separator, [], []
+    separator = next((each for each in "\t;" if each in rows[-1][1]), separator)
+    for number, line in rows:
+        fields = (
+            next(csv.reader([line], delimiter=separator)) if separator in line else line.split()
+        )
+        if rating := next(filter(_is_number, fields[2:]), None):
+            words += [field.strip() for field in fields[:2]]
+            ratings.append(float(rating.replace(",", ".")))
+        elif (ratings or number == rows[-1][0]) and any(fields):
+            raise InputError(f"{path}, line {number:,}: this is not two words and a rating.")
+    pairs = _numbers(model, words).reshape(-1, 2)
+    is_known = (pairs != MISSING).all(axis=1)
+    cosines = np.vecdot(*(unit(model.vectors(side)) for side in pairs[is_known].T))
+    value = (
+        spearmanr(cosines, np.array(ratings)[is_known]).statistic if len(cosines) > 1 else np.nan
+    )
+    return Score("spearman", float(value), len(cosines), len(ratings))

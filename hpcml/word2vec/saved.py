@@ -1,0 +1,99 @@
+"""Trained vectors, read from their run. They are mapped into memory, not gathered."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from hpcml.data.tokenizer import Tokenizer
+from hpcml.errors import InputError
+from hpcml.kernels.ragged import starts_of
+from hpcml.kernels.strings import MISSING, Numbering, Strings
+from hpcml.parallel.ownership import Shard, group_by_owner
+from hpcml.parallel.world import World
+from hpcml.runs.folder import Run
+from hpcml.runs.on_text import corpus_of
+from hpcml.runs.snapshots import Snapshot
+from hpcml.word2vec.model import SENSES_FROM
+
+_BATCH_CELLS = 2**21
+
+
+class SavedRows:
+    """The rows of `model.py`, from the files of any number of ranks."""
+
+    def __init__(self, snapshot: Snapshot, n_rows: int, partition: str) -> None:
+        ranks = range(snapshot.ranks)
+        self._parts = [snapshot.mapped(rank, ["rows"])[0] for rank in ranks]
+        self._shards = [Shard(n_rows, rank, len(ranks)) for rank in ranks if partition == "rows"]
+
+    def take(self, keys: np.ndarray) -> np.ndarray:
+        if not self._shards:
+            return np.hstack([part[keys] for part in self._parts])
+        rows = np.empty((len(keys), self._parts[0].shape[1]), np.float32)
+        for rank, at in group_by_owner(keys, len(self._parts)).items():
+            rows[at] = self._parts[rank][self._shards[rank].rows_of(keys[at])]
+        return rows
+
+    def copy_columns(self, columns: range, out: np.ndarray) -> None:
+        """Of a run by columns."""
+        for part, first in zip(
+            self._parts, starts_of([p.shape[1] for p in self._parts]), strict=False
+        ):
+            begin, end = max(columns.start, first), min(columns.stop, first + part.shape[1])
+            if begin < end:
+                out[:, begin - columns.start : end - columns.start] = part[
+                    :, begin - first : end - first
+                ]
+
+
+class SavedVectors:
+    """Making one is collective."""
+
+    def __init__(self, path: Path, world: World) -> None:
+        with world.together():
+            self.run = Run(path, "word2vec")
+            with closing(corpus_of(self.run)) as corpus:
+                self.vocabulary, self.word_counts = corpus.vocabulary(), corpus.word_counts()
+        self.snapshot, fixed = self.run.snapshot(world), self.run.manifest["fixed"]
+        self.dim, self.n_senses, self.n_words = fixed["dim"], fixed["senses"], len(self.word_counts)
+        with world.together():
+            self._rows = SavedRows(
+                self.snapshot, (1 + self.n_senses) * self.n_words, fixed["partition"]
+            )
+        self.snapshot.release()
+
+    def vectors(self, words: np.ndarray) -> np.ndarray:
+        return self._rows.take(words)[:, : self.dim]
+
+    def batches(self, words: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """All words, or those given, a few at a time."""
+        words, step = np.arange(self.n_words) if words is None else words, _BATCH_CELLS // self.dim
+        return (words[first : first + step] for first in range(0, len(words), step))
+
+    def senses(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[words, senses, dim] vectors, and their priors. A rare word has only the first sense."""
+        if self.n_senses == 1:
+            raise InputError(f"{self.run.path} was trained without --senses.")
+        keys = words[:, None] + self.n_words * np.arange(1, 1 + self.n_senses)
+        rows = self._rows.take(keys.reshape(-1)).reshape(*keys.shape, -1)
+        uses = 1 + rows[..., -1]
+        uses[self.word_counts[words] < SENSES_FROM, 1:] = 0
+        return rows[..., :-1], uses / uses.sum(axis=1, keepdims=True)
+
+    def find(self, words: list[str]) -> np.ndarray:
+        """Their numbers, or MISSING. They are spelled as the training text was."""
+        normalize = Tokenizer(self.run.manifest["data"]["reading"]["pretokenized"]).normalize
+        return self._numbering.find(Strings.of(map(normalize, words)).spans()).astype(np.int64)
+
+    def known(self, words: list[str]) -> np.ndarray:
+        numbers = self.find(words)
+        if (numbers == MISSING).any():
+            raise InputError(f"The model has no word {words[numbers.argmin()]!r}.")
+        return numbers
+
+    @cached_property
+    def _numbering(self) -> Numbering:
+        return Numbering(self.vocabulary)
