@@ -8,7 +8,18 @@ from pathlib import Path
 from benchmarks.datasets import CACHE
 from benchmarks.measure import heading
 
-NAMES = ("peers", "ranks", "footprint", "samplers", "out_of_core", "network", "limits")
+NAMES = (
+    "peers",
+    "ranks",
+    "footprint",
+    "samplers",
+    "out_of_core",
+    "network",
+    "limits",
+    "linear",
+    "trees",
+    "word2vec",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="+", choices=NAMES)

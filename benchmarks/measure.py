@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import platform
 import re
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,11 +25,12 @@ class Cost(NamedTuple):
     seconds: float
     peak_bytes: int  # of the largest process
     output: str
+    notes: str
 
 
 def run(command: Sequence[Any], cores: int = 1, **environment: str) -> Cost:
-    """On the last `cores` cores."""
-    pinned = ["taskset", "-c", ",".join(map(str, CORES[-cores:]))]
+    """On the last `cores` cores that this thread has."""
+    pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[-cores:]))]
     with tempfile.NamedTemporaryFile("r") as peak:
         # A child of this large process would inherit its peak, so a small one starts the command.
         words = [*pinned, sys.executable, "-S", "-c", _PEAK, peak.name, *map(str, command)]
@@ -36,7 +38,13 @@ def run(command: Sequence[Any], cores: int = 1, **environment: str) -> Cost:
         if result.returncode not in (0, STOPPED_EARLY):
             raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
         seconds, kilobytes = peak.read().split()
-        return Cost(float(seconds), 1024 * int(kilobytes), result.stdout)
+        return Cost(float(seconds), 1024 * int(kilobytes), result.stdout, result.stderr)
+
+
+def on_core(index: int, action: Callable[..., Any], *arguments: Any) -> Any:
+    """For a thread that then ends."""
+    os.sched_setaffinity(0, [CORES[-1 - index]])
+    return action(*arguments)
 
 
 _PEAK = """
@@ -51,6 +59,24 @@ sys.exit(os.waitstatus_to_exitcode(status))
 def run_hpcml(*words: Any, ranks: int = 1, cores: int | None = None, **environment: str) -> Cost:
     launcher = [BIN / "mpirun", "-n", ranks] if ranks > 1 else []
     return run([*launcher, BIN / "hpcml", *words], cores or ranks, **environment)
+
+
+def run_peer(*words: Any, cores: int) -> Cost:
+    """A job of peer_jobs.py. A dictionary is passed as JSON."""
+    words = tuple(json.dumps(word) if isinstance(word, dict) else word for word in words)
+    return run([sys.executable, Path(__file__).with_name("peer_jobs.py"), *words], cores)
+
+
+def warm(*words: Any, **how: Any) -> Cost:
+    """The second of two runs of a short command."""
+    run_hpcml(*words, **how)
+    return run_hpcml(*words, **how)
+
+
+def timed(action: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = action(*arguments)
+    return time.perf_counter() - began, result
 
 
 def train(corpus: Path, folder: Path, *options: Any, **how: Any) -> Cost:

@@ -1,4 +1,4 @@
-"""python -m benchmarks.peer_jobs NAME ARGUMENT...: a peer's job as its user would script it.
+"""python peer_jobs.py NAME ARGUMENT...: a peer's job as its user would script it.
 
 Each goes from a file to a saved model, and imports only what it needs.
 """

@@ -15,9 +15,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.datasets import dump_svmlight_file
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder
 
-from benchmarks.datasets import CACHE, Split
+from benchmarks.datasets import CACHE, Split, lda_split
 
 CATEGORIES = ["month", "day", "weekday", "hour", "origin", "destination"]
 CROSSES = ["origin*destination", "month*day", "origin*hour", "weekday*hour", "origin*month*day"]
@@ -120,3 +121,15 @@ def fashion() -> tuple[Split, Split]:
         np.save(path, read(part, "labels", 8))
 
     return _cached("fashion.npy", write_pixels), _cached("fashion-labels.npy", write_labels)
+
+
+def tf_idf() -> Path:
+    """`mix` as LIBSVM. A document's label is the logarithm of its length."""
+    path = CACHE / "mix-tf-idf.libsvm"
+    if not path.exists():
+        lines = lda_split("mix").train.read_text().splitlines()
+        matrix = TfidfVectorizer(analyzer=str.split).fit_transform(lines)
+        dump_svmlight_file(
+            matrix, np.log([len(line) for line in lines]), str(path), zero_based=False
+        )
+    return path

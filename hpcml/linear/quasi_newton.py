@@ -9,7 +9,7 @@ import numpy as np
 from hpcml.linear.objective import soft_threshold
 
 MEMORY = 20  # pairs of a move and the change in the gradient
-_WINDOW = 15  # moves over which the descent is judged
+_WINDOW, _WINDOW_SHARE = 15, 0.1  # the last moves, over which the descent is judged
 _SUFFICIENT = 1e-4  # of the decrease that the slope promises
 
 
@@ -25,7 +25,7 @@ class Search:
         self.is_done = False
         self._gradient = self.slope = self._direction = np.zeros_like(start)
         self._step = 1.0
-        self._values: deque[float] = deque(maxlen=_WINDOW + 1)
+        self._values: list[float] = []
         self._pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
 
     def observe(self, value: float, gradient: np.ndarray) -> None:
@@ -57,9 +57,10 @@ class Search:
         self.point, self._gradient = self.trial, gradient
         self._values.append(value)
         self._turn()
-        has_stalled = self._values[0] - value <= self._tolerance * value
+        earlier = self._values[: -max(_WINDOW, int(_WINDOW_SHARE * len(self._values)))]
+        has_stalled = bool(earlier) and earlier[-1] - value <= self._tolerance * value
         is_flat = self.slope @ self.slope <= self._tolerance**2 * value
-        self.is_done = is_flat or (has_stalled and len(self._values) > _WINDOW)
+        self.is_done = is_flat or has_stalled
 
     def _turn(self) -> None:
         self.slope, self._step = self._gradient, 1.0

@@ -10,7 +10,7 @@ from hpcml.data.tabular.rows import Examples, Rows
 from hpcml.errors import InputError
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.matrix import Matrix, cells_of, value_at
-from hpcml.kernels.vector import LANES, aligned_zeros, load, round_up, store
+from hpcml.kernels.vector import LANES, aligned_zeros, load, prefetch, round_up, store
 from hpcml.parallel.resources import blas_threads
 from hpcml.pca.krylov import Krylov
 from hpcml.pca.settings import PcaSettings
@@ -135,6 +135,7 @@ def _add_sparse_product(
             scores = load(centre, first, LANES) * -1.0
             for cell in cells_of(matrix, row):
                 place = uint32(matrix.columns[cell]) * lanes + first
+                prefetch(sums, place)
                 scores += load(right, place, LANES) * value_at(matrix, cell)
             for cell in cells_of(matrix, row):
                 place = uint32(matrix.columns[cell]) * lanes + first

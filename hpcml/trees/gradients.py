@@ -8,7 +8,7 @@ import numpy as np
 from numpy import float32, int32, int64, uint32, uint64
 
 from hpcml.kernels.compile import inline, kernel
-from hpcml.kernels.elementary import decay, sigmoid
+from hpcml.kernels.elementary import decay, sigmoid, softplus
 from hpcml.parallel.ownership import shares_of
 from hpcml.parallel.world import World
 
@@ -20,18 +20,35 @@ _MOST_SHIFT = 100
 
 
 def probabilities(scores: np.ndarray) -> np.ndarray:
-    """From [rows, outputs] to [rows, classes]. One output is the second class's log odds."""
-    scores = np.column_stack([np.zeros(len(scores)), scores]) if scores.shape[1] == 1 else scores
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    """From [outputs, rows] to [rows, classes]. One output is the second class's log odds."""
+    scores = np.vstack([np.zeros_like(scores), scores]) if len(scores) == 1 else scores
+    odds = np.exp(scores - scores.max(axis=0))
+    return (odds / odds.sum(axis=0)).T
 
 
 def row_losses(loss: int, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The squared error, or the log loss."""
+    """The squared error, or the log loss. `scores` is [outputs, rows]."""
+    losses = np.empty(len(targets))
+    _row_losses(loss, scores, targets, losses)
+    return losses
+
+
+@kernel
+def _row_losses(loss: int, scores: np.ndarray, targets: np.ndarray, losses: np.ndarray) -> None:
     if loss == SQUARED:
-        return (scores[:, 0] - targets) ** 2
-    chances = probabilities(scores)[np.arange(len(targets)), targets.astype(int)]
-    return -np.log(np.maximum(chances, 1e-300))
+        for row in range(len(losses)):
+            losses[row] = (np.float64(scores[0, row]) - targets[row]) ** 2
+    elif loss == LOGISTIC:
+        for row in range(len(losses)):
+            losses[row] = softplus((1 - 2 * np.float64(targets[row])) * scores[0, row])
+    else:
+        for row in range(len(losses)):
+            top, odds = -np.inf, 0.0
+            for own in scores:
+                top = max(top, own[row])
+            for own in scores:
+                odds += decay(own[row] - top)
+            losses[row] = np.log(odds) + top - scores[int(targets[row]), row]
 
 
 def exact_sum(values: np.ndarray, world: World) -> float:
@@ -46,7 +63,7 @@ def exact_sum(values: np.ndarray, world: World) -> float:
 class Labelled(NamedTuple):
     """The rows that a rank trains on."""
 
-    first_row: int  # among all rows
+    numbers: np.ndarray  # uint32: their places in the input
     targets: np.ndarray  # float32: the class, or the label less the mean
     weights: np.ndarray  # float32; empty if all are one
     scores: np.ndarray  # float32 [outputs, rows]
@@ -174,7 +191,7 @@ def _pack(
         size = min(uint64(_BLOCK), uint64(end) - first)
         _derive(loss, rows, output, normalisers, first, size, space)
         for i in range(size):
-            noise = uint32(uint32(uint64(rows.first_row) + first + i) * uint32(0x9E3779B1) + key)
+            noise = uint32(rows.numbers[first + i] * uint32(0x9E3779B1) + key)
             noise = uint32(uint32(noise ^ noise >> uint32(15)) * uint32(0x85EBCA6B))
             gradient = _rounded(gradients[i] * gradient_scale, noise >> uint32(16))
             hessian = _rounded(hessians[i] * hessian_scale, noise & uint32(0xFFFF))

@@ -13,7 +13,7 @@ from hpcml.kernels import ragged
 from hpcml.kernels.compile import inline, kernel
 from hpcml.kernels.vector import LANES, aligned_zeros, prefetch, round_up
 
-_AHEAD = 24
+_AHEAD = 48
 
 
 class Features(NamedTuple):
@@ -24,7 +24,7 @@ class Features(NamedTuple):
     is_categorical: np.ndarray  # likewise
     starts: np.ndarray  # of each group's cells in a histogram
     by_feature: np.ndarray  # uint8 [features, rows, padded to whole words]
-    by_group: np.ndarray  # uint8 [groups, rows, LANES]
+    by_group: np.ndarray  # uint64 [groups, rows]: a byte for each feature
 
     @classmethod
     def of(
@@ -35,7 +35,14 @@ class Features(NamedTuple):
         starts = ragged.starts_of(LANES * sizes.reshape(-1, LANES).max(axis=1))
         by_group = aligned_zeros((len(sizes) // LANES, bins.shape[1], LANES), np.uint8)
         _interleave(bins, by_group)
-        return cls(numbers, sizes, np.pad(numbers >= numeric, padding), starts, bins, by_group)
+        return cls(
+            numbers,
+            sizes,
+            np.pad(numbers >= numeric, padding),
+            starts,
+            bins,
+            by_group.view(uint64)[..., 0],
+        )
 
     @property
     def groups(self) -> int:
@@ -76,9 +83,9 @@ def _interleave(by_feature: np.ndarray, by_group: np.ndarray) -> None:
 
 
 @inline
-def _add(cells: np.ndarray, bins: np.ndarray, row: int, gradient: int) -> None:
+def _add(cells: np.ndarray, bins: uint64, gradient: int) -> None:
     for lane in range(LANES):
-        cells[uint64(bins[row, lane]) * uint64(LANES) + uint64(lane)] += gradient
+        cells[(bins >> uint64(8 * lane) & uint64(255)) * uint64(LANES) + uint64(lane)] += gradient
 
 
 @inline
@@ -103,7 +110,7 @@ def _build_all(
     for group in range(first, last):
         cells, bins = _cleared(out, starts, group), by_group[group]
         for row in range(uint64(begin), uint64(end)):
-            _add(cells, bins, row, gradients[row])
+            _add(cells, bins[row], gradients[row])
 
 
 @kernel
@@ -123,7 +130,7 @@ def _build(
         cells, bins = _cleared(out, starts, group), by_group[group]
         for i in range(len(rows)):
             row, later = uint32(rows[i]), uint64(rows[uint64(min(i + _AHEAD, final))])
-            prefetch(bins, later * uint64(LANES))
+            prefetch(bins, later)
             if group == first:
                 prefetch(gradients, later)
                 gradient = gradients[row]
@@ -131,4 +138,4 @@ def _build(
                     ordered[i] = gradient
             else:
                 gradient = ordered[i]
-            _add(cells, bins, row, gradient)
+            _add(cells, bins[row], gradient)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from numpy import float32
@@ -11,8 +12,10 @@ from hpcml.errors import InputError
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.random import key_of, uniform
 from hpcml.kernels.vector import LANES, round_up
+from hpcml.parallel.world import run_on_threads
 from hpcml.runs.on_tables import TableJob
 from hpcml.runs.snapshots import Snapshot, Stream, replicated
+from hpcml.trees import ordering
 from hpcml.trees.binning import binned, find_bins
 from hpcml.trees.forest import Forest, leaf_dtype
 from hpcml.trees.gradients import (
@@ -79,10 +82,9 @@ class TreeLearner:
         scores = np.repeat(
             (self._base - self._offset).astype(float32)[:, None], len(targets), axis=1
         )
-        self._rows = Labelled(first_row * (mode.sharers is world), targets, weights, scores)
-        self._saved_rows = slice(
-            first_row - self._rows.first_row, first_row - self._rows.first_row + counts[world.rank]
-        )
+        self._input_rows = range(first_row, first_row + counts[world.rank])  # that this rank read
+        numbers = mode.held_vector(np.arange(first_row, self._input_rows.stop, dtype=np.uint32))
+        self._rows, self._sharers = Labelled(numbers, targets, weights, scores), mode.sharers
 
         self._gradients = Gradients(self._loss, self._rows, mode.sharers, world, job.threads)
         self._workshop = Workshop(features, self._gradients.packed, mode, job.threads)
@@ -91,6 +93,7 @@ class TreeLearner:
             Validation(job, other, self._bins, self._loss, self._base) if other else None
         )
         self._trees: list[tuple[np.ndarray, np.ndarray]] = []
+        self._rounds = 0  # of this job
         if resumed:
             self._restore(resumed)
 
@@ -132,8 +135,9 @@ class TreeLearner:
         settings, workshop, outputs = self._settings, self._workshop, len(self._base)
         self._gradients.start_round()
         if settings.row_share < 1:
-            numbers = self._rows.first_row + np.arange(len(self._leaf_of_row))
-            is_drawn = uniform(key_of(settings.seed, _BAG, step, numbers)) < settings.row_share
+            is_drawn = np.zeros(len(self._leaf_of_row), bool)
+            chances = uniform(key_of(settings.seed, _BAG, step, self._rows.numbers))
+            is_drawn[: len(chances)] = chances < settings.row_share
             workshop.bag = np.packbits(is_drawn, bitorder="little").view(np.uint64)
         for output, scores in enumerate(self._rows.scores):
             self._gradients.compute(output, int(key_of(settings.seed, _ROUNDING, len(self._trees))))
@@ -142,8 +146,15 @@ class TreeLearner:
                 *np.ldexp(1.0, -self._gradients.shifts[output]).tolist(), self._mean_weight
             )
             splits, leaves = Grower(workshop, settings, units).grow(self._leaf_of_row)
-            _add_values(leaves["value"].astype(float32), self._leaf_of_row, scores)
+            add = partial(_add_values, leaves["value"].astype(float32), self._leaf_of_row, scores)
+            run_on_threads([partial(add, shard.start, shard.stop) for shard in workshop.shards])
             self._trees.append((splits, leaves))
+        self._rounds += 1
+        if (
+            ordering.is_due(self._rounds, self._n_features, len(self._rows.targets))
+            and step < settings.trees
+        ):
+            self._sort_rows()
         if not self._validation:
             return False
         self._validation.add(Forest.of(self._trees[-outputs:]))
@@ -155,6 +166,11 @@ class TreeLearner:
             )
         return has_stalled
 
+    def _sort_rows(self) -> None:
+        features, (*vectors, scores) = self._workshop.features, self._rows
+        vectors += [*scores, *features.by_feature, *features.by_group]
+        ordering.sort_by_leaf(self._leaf_of_row, self._workshop.shards, vectors)
+
     def _drawn_features(self) -> np.ndarray:
         """For the features that this rank holds, and their padding."""
         keys = key_of(self._settings.seed, _COLUMNS, len(self._trees), np.arange(self._n_features))
@@ -163,12 +179,11 @@ class TreeLearner:
         return np.pad(own, (0, -len(own) % LANES))
 
     def evaluate(self) -> dict[str, float]:
-        rows, own = self._rows, self._saved_rows
-        losses = row_losses(self._loss, rows.scores[:, own].T, rows.targets[own]).astype(np.float64)
-        total = self._world.sum(
-            np.array([losses @ rows.weights[own] if len(rows.weights) else losses.sum()])
-        )
-        quality = {"loss": float(total[0]) / (self._mean_weight * self.items_per_step)}
+        rows = self._rows
+        losses = row_losses(self._loss, rows.scores, rows.targets)
+        total = (losses * rows.weights if len(rows.weights) else losses).sum()
+        [total] = self._sharers.sum(np.array([total]))
+        quality = {"loss": float(total) / (self._mean_weight * self.items_per_step)}
         return quality | (
             {"validation_loss": self._validation.losses[-1]} if self._validation else {}
         )
@@ -190,22 +205,25 @@ class TreeLearner:
             "shifts": self._gradients.shifts,
             "validation_losses": np.array(validation.losses if validation else []),
         }
-        return replicated(whole, self._world) | {
-            "scores": Stream.of(self._rows.scores[:, self._saved_rows].T.copy())
-        }
+        numbers, own = self._rows.numbers, self._input_rows
+        at = np.flatnonzero((numbers >= own.start) & (numbers < own.stop))
+        scores = np.empty((len(own), len(self._base)), float32)
+        scores[numbers[at] - own.start] = self._rows.scores.T[at]
+        return replicated(whole, self._world) | {"scores": Stream.of(scores)}
 
     def _restore(self, snapshot: Snapshot) -> None:
         forest, rows = Forest(*map(snapshot.read, Forest._fields)), self._rows
         self._trees, self._gradients.shifts = forest.trees(), snapshot.read("shifts")
-        rows.scores[:] = snapshot.read(
-            "scores", rows.first_row, rows.first_row + len(rows.targets)
-        ).T
+        first = int(rows.numbers[:1].sum())
+        rows.scores[:] = snapshot.read("scores", first, first + len(rows.numbers)).T
         if self._validation:
             self._validation.add(forest)
             self._validation.losses = snapshot.read("validation_losses").tolist()
 
 
 @kernel
-def _add_values(values: np.ndarray, leaf_of_row: np.ndarray, scores: np.ndarray) -> None:
-    for row in range(len(scores)):
+def _add_values(
+    values: np.ndarray, leaf_of_row: np.ndarray, scores: np.ndarray, begin: int, end: int
+) -> None:
+    for row in range(np.uint64(begin), np.uint64(end)):
         scores[row] += values[leaf_of_row[row]]

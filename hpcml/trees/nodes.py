@@ -46,7 +46,7 @@ class Workshop:
         self._gradients, rows = gradients, len(gradients)
         shards = 1 if isinstance(mode, ByColumns) or features.groups >= 4 * threads else threads
         words = shares_of(range(-(-rows // WORD)), shards)
-        self._shards = [range(min(w.start * WORD, rows), min(w.stop * WORD, rows)) for w in words]
+        self.shards = [range(min(w.start * WORD, rows), min(w.stop * WORD, rows)) for w in words]
         self._bands = shares_of(range(features.groups), threads // shards)
         self._places = {number: place for place, number in enumerate(features.numbers.tolist())}
         self._rooms = [
@@ -60,7 +60,7 @@ class Workshop:
 
     def root(self) -> Node:
         """Collective. With its histogram and its split."""
-        sets = [RowSet.of_range(shard.start, shard.stop) for shard in self._shards]
+        sets = [RowSet.of_range(shard.start, shard.stop) for shard in self.shards]
         [rows] = self._counts([sets])
         root = Node(sets, rows, 0, 0)
         self._build([root], None)
@@ -79,7 +79,7 @@ class Workshop:
             halves = [[rows.divided(left) for rows, left in zip(sets, masks, strict=True)]]
         else:
             halves = run_on_threads(
-                [partial(self._divide_shard, nodes, i) for i in range(len(self._shards))]
+                [partial(self._divide_shard, nodes, i) for i in range(len(self.shards))]
             )
         sides = [[shard[i][side] for shard in halves] for i in range(len(nodes)) for side in (0, 1)]
         counts = self._counts(sides)
@@ -109,10 +109,10 @@ class Workshop:
             for leaf, node in leaves:
                 node.sets[shard].mark(leaf_of_row, leaf)
 
-        run_on_threads([partial(mark_shard, shard) for shard in range(len(self._shards))])
+        run_on_threads([partial(mark_shard, shard) for shard in range(len(self.shards))])
 
     def _on_all_threads(self, families: list[Family], searching_only: bool) -> None:
-        needs_sums = len(self._shards) > 1 or self._mode.sharers.size > 1
+        needs_sums = len(self.shards) > 1 or self._mode.sharers.size > 1
         if needs_sums or searching_only:
             if not searching_only:
                 self._build([family.smaller for family in families], None)
@@ -126,7 +126,7 @@ class Workshop:
             node.split = split and Split(*split)
 
     def _build(self, nodes: list[Node], then_search: list[Family] | None) -> list[Any]:
-        histograms = [[self._new_histogram() for _ in nodes] for _ in self._shards]
+        histograms = [[self._new_histogram() for _ in nodes] for _ in self.shards]
         for node, histogram in zip(nodes, histograms[0], strict=True):
             node.histogram = histogram
 
@@ -134,12 +134,12 @@ class Workshop:
             found = []
             for i, node in enumerate(nodes):
                 is_whole = node.depth == 0 and self.bag is self._whole_bag
-                rows = self._shards[shard] if is_whole else node.sets[shard].rows(self.bag, room[0])
+                rows = self.shards[shard] if is_whole else node.sets[shard].rows(self.bag, room[0])
                 self.features.build(band, rows, self._gradients, room[1], histograms[shard][i])
                 found += self._search_band(then_search[i : i + 1], band) if then_search else []
             return found
 
-        work = [(shard, band) for shard in range(len(self._shards)) for band in self._bands]
+        work = [(shard, band) for shard in range(len(self.shards)) for band in self._bands]
         found = run_on_threads(
             [partial(build, *each, room) for each, room in zip(work, self._rooms, strict=False)]
         )

@@ -26,7 +26,7 @@ WORD = 64
 BIN_SET_BYTES = 32
 _ONE = uint64(1)
 _POWERS = np.tile(1 << np.arange(8), 4).astype(np.uint8)
-_AHEAD = 16
+_AHEAD = 48
 
 
 class RowSet(NamedTuple):

@@ -50,22 +50,24 @@ class SavedTrees:
         ]
 
     def scores(self, records: Records) -> np.ndarray:
-        """[rows, outputs]"""
+        """[outputs, rows]"""
         bins = empty_bins(len(self._used), records.numbers.rows)
         self.bins.fill(records, self.encoding, self._used, bins, 0)
         scores = np.repeat(self.base[:, None], records.numbers.rows, axis=1)
         self.forest.add_scores(bins, self._places, scores)
-        return scores.T
+        return scores
 
     def scorer(self) -> Predictor:
-        return Predictor(self.encoding, ["score"] * len(self.base), self.scores)
+        return Predictor(
+            self.encoding, ["score"] * len(self.base), lambda records: self.scores(records).T
+        )
 
     def predictor(self) -> Predictor:
         def outputs(records: Records) -> np.ndarray:
             return (
                 probabilities(self.scores(records))
                 if self.encoding.classes
-                else self.scores(records)
+                else self.scores(records).T
             )
 
         return Predictor(self.encoding, output_names(self.encoding), outputs)

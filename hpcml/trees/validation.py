@@ -29,5 +29,5 @@ class Validation:
         trees.add_scores(self._bins, trees.splits["feature"].copy(), self._scores)
 
     def measure(self) -> None:
-        losses = row_losses(self._loss, self._scores.T, self._targets) * self._weights
+        losses = row_losses(self._loss, self._scores, self._targets) * self._weights
         self.losses.append(exact_sum(losses, self._world) / (self._weight or 1))

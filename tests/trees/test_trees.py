@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import hpcml
 from hpcml.parallel import resources
+from hpcml.trees import ordering
 from hpcml.trees.rowsets import RowSet
 from tests.helpers import own_rows
 
@@ -57,6 +58,7 @@ def test_the_model_is_the_same_on_any_ranks_and_across_a_resume(
     weights, own = 1 + frame["steps"].to_numpy() / 3, own_rows(len(frame), world)
     settings = {"leaves": 13, "row_share": 0.7, "column_share": 0.8} if extra else {"l2": 3}
     alone = estimator(loss, trees=4, threads=1, **settings).fit(frame, labels, weights)
+    monkeypatch.setattr(ordering, "_WORTHWHILE_ROWS", 0)
     monkeypatch.setattr(resources, "cores_per_rank", lambda _: 3)
     for trees, threads, mode in ((2, 3, "auto"), (4, 2, partition)):
         model = estimator(loss, trees=trees, threads=threads, partition=mode, **settings)

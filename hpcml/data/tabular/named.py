@@ -192,8 +192,12 @@ def _values(array: pa.Array, dtype: type, missing: float) -> np.ndarray:
     return np.where(is_valid[array.offset :][: len(array)], values, dtype(missing))
 
 
+def _joined(column: pa.ChunkedArray) -> pa.Array:
+    return column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
+
+
 def _numbers(column: pa.ChunkedArray) -> np.ndarray:
-    array, ticks = column.combine_chunks(), 1
+    array, ticks = _joined(column), 1
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("s"))
     if pa.types.is_temporal(array.type):
@@ -203,7 +207,7 @@ def _numbers(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def _coded(column: pa.ChunkedArray) -> Coded:
-    array = column.combine_chunks()
+    array = _joined(column)
     if pa.types.is_null(array.type):
         array = array.cast(pa.string())
     array = array.dictionary_encode()
