@@ -19,6 +19,7 @@ NAMES = (
     "linear",
     "trees",
     "word2vec",
+    "plugin",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

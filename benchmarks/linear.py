@@ -152,9 +152,8 @@ def _baselines(folder: Path) -> Iterator[str]:
                     cores=2,
                     MPIR_CVAR_ENABLE_HEAVY_YIELD="1",
                 )
-                gaps.append(
-                    f"{_last(folder, 'objective') / best - 1:.1e} at step {_last(folder, 'step'):.0f}"
-                )
+                gap, step = _last(folder, "objective") / best - 1, _last(folder, "step")
+                gaps.append(f"{gap:.1e} at step {step:.0f}")
             except RuntimeError as error:
                 gaps.append(str(error).partition("Error: ")[2].partition(".")[0])
         yield row(f"`{options}`", *gaps)
@@ -162,7 +161,9 @@ def _baselines(folder: Path) -> Iterator[str]:
 
 def _least_squares(folder: Path) -> Iterator[str]:
     pixels, labels = (split.train for split in table_data.fashion())
-    yield "\nPCA has 50 components. The error is hpcml's against scikit-learn's; below 0 is better.\n"
+    yield (
+        "\nPCA has 50 components. The error is hpcml's against scikit-learn's; below 0 is better.\n"
+    )
     yield table_head("job", "scikit-learn", "hpcml", "lead", "error", "lead of `fit` on arrays")
     for name, path, target in (
         ("sparse tf-idf", table_data.tf_idf(), 2),

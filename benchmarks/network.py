@@ -15,6 +15,7 @@ from benchmarks.datasets import lda_split
 from benchmarks.measure import BIN, at_most, metrics, prepared, row, run, sweep_seconds, table_head
 
 HOSTS = {"10.99.0.1": f"hpcml-{os.getpid()}-1", "10.99.0.2": f"hpcml-{os.getpid()}-2"}
+OVER_THE_LINK = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "eth0"}  # and not shared memory
 
 
 def _ip(*words: str) -> str:
@@ -22,7 +23,7 @@ def _ip(*words: str) -> str:
 
 
 @contextmanager
-def two_hosts(folder: Path) -> Iterator[list]:
+def two_hosts(folder: Path, rate: str = "1gbit") -> Iterator[list]:
     """Joined by one limited cable, and to nothing else. Gives an mpirun for a rank on each."""
     one, other = HOSTS.values()
     try:
@@ -35,7 +36,7 @@ def two_hosts(folder: Path) -> Iterator[list]:
             _ip("-n", name, "address", "add", f"{address}/24", "dev", "eth0")
             for device in ("lo", "eth0"):
                 _ip("-n", name, "link", "set", device, "up")
-            limit = "qdisc add dev eth0 root tbf rate 1gbit burst 256kb latency 20ms"
+            limit = f"qdisc add dev eth0 root tbf rate {rate} burst 256kb latency 20ms"
             _ip("netns", "exec", name, "tc", *limit.split())
         while any(
             "state UP" not in _ip("-n", name, "link", "show", "eth0") for name in HOSTS.values()
@@ -79,12 +80,7 @@ def measure(folder: Path) -> Iterator[str]:
                 "--sweeps",
                 30,
             ]
-            run(
-                [*mpirun, BIN / "hpcml", *words],
-                cores=2,
-                UCX_TLS="tcp,self",
-                UCX_NET_DEVICES="eth0",
-            )
+            run([*mpirun, BIN / "hpcml", *words], cores=2, **OVER_THE_LINK)
             whole, waiting = sweep_seconds(output, 10), sweep_seconds(output, 10, ["wait"])
             sent = (
                 sum(step["bytes_sent"] for step in metrics(output)),

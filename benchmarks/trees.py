@@ -119,9 +119,10 @@ def _compare(case: Case, folder: Path) -> Iterator[str]:
 
     yield row("hpcml", *map(lead, ours, fastest), f"{quality:.4f}")
     yield row("hpcml, 2 ranks", "", lead(on_ranks, fastest[1]), "the same")
+    shortfall = round(max(qualities.values()) - quality, 4)
     own = timed(model.predict_proba, case.test)[0]
     yield (
-        f"\nQuality below the best peer's: {at_most(round(max(qualities.values()) - quality, 4), 0.002)}. "
+        f"\nQuality below the best peer's: {at_most(shortfall, 0.002)}. "
         f"Predicting the test rows on two cores takes {own:.2f} s, against LightGBM's "
         f"{predicting:.2f} s: {at_least(predicting / own, 2)}.\n"
     )

@@ -60,7 +60,7 @@ def _train(run: Path, *options: Any, text: Path | None = None, **how: Any) -> An
 def _three_seeds(
     train: Callable[[Path, int, int], Any], stem: Path
 ) -> tuple[float, float, np.ndarray]:
-    """Two seeds side by side on a core each, and then a third on both. The times, and the scores."""
+    """Two seeds side by side on a core each, and a third on both. The times, and the scores."""
     paths = [stem.with_suffix(f".{seed}") for seed in range(3)]
     with ThreadPoolExecutor(2) as pool:
         alone = list(
@@ -72,7 +72,7 @@ def _three_seeds(
 def measure(folder: Path) -> Iterator[str]:
     text, run = word_mix(), folder / "run"
     _train(run, "--max-seconds", 0)
-    yield "On mix with all its words (13.6M tokens), window 5, 5 negatives, 5 epochs. Whole commands.\n"
+    yield "On mix with all its words (13.6M tokens), window 5, 5 negatives, 5 epochs.\n"
     yield table_head("100 dimensions, 3 seeds", "one core", "two cores", "analogies", "WordSim")
     *theirs, goal = _three_seeds(
         lambda path, seed, cores: run_peer(
@@ -103,7 +103,10 @@ def measure(folder: Path) -> Iterator[str]:
         "gensim", text, folder / "gensim", {"workers": 2, "vector_size": 300, "epochs": 1}, cores=2
     ).seconds
     own = _train(run, "--dim", 300, "--epochs", 1, cores=2).seconds
-    yield f"\nOne epoch at 300 dimensions on two cores takes {own:.1f} s, against gensim's {wide:.0f} s: {at_least(wide / own, 6)}.\n"
+    yield (
+        f"\nOne epoch at 300 dimensions on two cores takes {own:.1f} s, against gensim's "
+        f"{wide:.0f} s: {at_least(wide / own, 6)}.\n"
+    )
     yield from _variants(folder, scores[0])
     yield from _columns(folder)
     yield from _senses(folder)

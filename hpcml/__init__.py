@@ -14,6 +14,11 @@ _HOMES = {
     "PCA": "hpcml.pca.estimator",
     "GradientBoostingClassifier": "hpcml.trees.estimator",
     "GradientBoostingRegressor": "hpcml.trees.estimator",
+    "Table": "hpcml.plugin.table",
+    "Distributed": "hpcml.plugin.distributed",
+    "map_reduce": "hpcml.parallel.map_reduce",
+    "Sampler": "hpcml.sampling",
+    "Schedule": "hpcml.parallel.schedule",
     "load": "hpcml.loading",
     "InputError": "hpcml.errors",
 }

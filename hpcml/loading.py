@@ -23,5 +23,5 @@ def load(run: str | PathLike[str]) -> Any:
     opened = Run(Path(run))
     learner, loss = opened.manifest["learner"], opened.manifest["fixed"].get("loss")
     if learner not in _ESTIMATORS:
-        raise InputError(f"{run} is a run of {learner!r}. Upgrade hpcml to load it.")
+        raise InputError(f"{run} is a run of {learner!r}, for which this hpcml has no estimator.")
     return getattr(hpcml, (_REGRESSORS if loss == "squared" else _ESTIMATORS)[learner]).load(opened)

@@ -66,11 +66,12 @@ class Rule(NamedTuple):
     choices: tuple[str, ...] = ()
     fixed: bool = False
     metavar: str | None = None
+    or_class: bool = False  # whether module:Class may stand in place of the choices
 
     def convert(self, name: str, value: Any) -> Any:
         accepted, wanted = _KINDS[self.kind]
         if self.choices:
-            wanted = "one of " + ", ".join(self.choices)
+            wanted = "one of " + ", ".join(self.choices) + ", or module:Class" * self.or_class
         elif self.high < math.inf:
             wanted += f" from {self.low:,} to {self.high:,}"
         elif self.low > -math.inf:
@@ -82,11 +83,16 @@ class Rule(NamedTuple):
             value = self.kind(fspath(value) if isinstance(value, PathLike) else value)
         except ValueError:
             raise refusal from None
-        numbers = value if self.kind is Numbers else [value] if isinstance(value, Real) else []
+        numbers: Any = value if self.kind is Numbers else [value] if isinstance(value, Real) else []
         in_range = all(self.low <= number <= self.high for number in numbers)
-        if not in_range or (self.choices and value not in self.choices):
+        if not in_range or (
+            self.choices and value not in self.choices and not self.names_class(value)
+        ):
             raise refusal
         return value
+
+    def names_class(self, value: Any) -> bool:
+        return self.or_class and ":" in str(value)
 
 
 def setting(default: Any, kind: type, help: str, **limits: Any) -> Any:

@@ -5,6 +5,8 @@
 #   sbatch --ntasks=64 slurm/train.sbatch lda train corpus.h5 -o run --topics 1000
 # One rank a node, with threads:
 #   sbatch --nodes=4 --ntasks-per-node=1 --cpus-per-task=16 slurm/train.sbatch lda train ...
+# A script of your own, with a GPU for each rank:
+#   sbatch --ntasks=8 --gpus-per-task=1 slurm/train.sbatch examples/cnn.py --run run
 #
 # Submit it from a shell in which `hpcml` works. Options given to sbatch override those below.
 #SBATCH --job-name=hpcml-train
@@ -30,7 +32,11 @@ for ((restart = 0; restart < ${SLURM_RESTART_COUNT:-0}; restart++)); do
     srun --mpi=none --nodes=1 --ntasks=1 true
 done
 
-srun --mpi="$plugin" --cpus-per-task="$threads" --kill-on-bad-exit --wait=0 hpcml "$@" --threads "$threads"
+command=(hpcml "$@" --threads "$threads")
+if [[ $1 == *.py ]]; then
+    command=(env OMP_NUM_THREADS="$threads" python "$@")
+fi
+srun --mpi="$plugin" --cpus-per-task="$threads" --kill-on-bad-exit --wait=0 "${command[@]}"
 status=$?
 
 # A status above 128 is a rank that was killed, as after a stall. That may be no accident, so

@@ -46,6 +46,8 @@ def _option(name: str, default: Any, rule: Rule, required: bool) -> Callable[[An
     shape: dict[str, Any] = {"required": True} if required else {"default": default}
     shape["type"] = rule.kind if rule.kind in (int, float) else str
     shape["metavar"] = "SIZE" if rule.kind is Size else "|".join(rule.choices) or rule.metavar
+    if rule.or_class:
+        shape["metavar"] += "|MODULE:CLASS"
     return click.option(flag(name), help=rule.help, show_default=True, **shape)
 
 

@@ -14,6 +14,7 @@ from hpcml.data.tokenizer import Tokenizer
 from hpcml.errors import InputError
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.strings import MISSING, Numbering, Strings
+from hpcml.parallel.map_reduce import Keyed, reduce_by_key
 from hpcml.parallel.world import World
 
 _TOKENS, _DOCUMENTS, _LAST_DOCUMENT = range(3)
@@ -76,18 +77,10 @@ def reduce_counts(local: WordCounts, world: World) -> WordCounts:
     """Collective. The totals of the words whose hash falls to this rank."""
     if world.size == 1:
         return local
-    owners = (local.words.spans().hashes() >> np.uint64(32)).astype(np.int64) % world.size
-    order = np.argsort(owners, kind="stable")
-    groups = np.split(order, np.cumsum(np.bincount(owners, minlength=world.size))[:-1])
-    received = WordCounts.join(world.alltoall([local.take(group) for group in groups]))
-    numbering = Numbering()
-    numbers = numbering.add(received.words.spans())
-    tokens, documents = np.zeros((2, numbering.size), np.int64)
-    first_seen = np.full(numbering.size, np.iinfo(np.int64).max)
-    np.add.at(tokens, numbers, received.tokens)
-    np.add.at(documents, numbers, received.documents)
-    np.minimum.at(first_seen, numbers, received.first_seen)
-    return WordCounts(numbering.strings(), tokens, documents, first_seen)
+    words, columns = reduce_by_key(
+        Keyed(local.words, local[1:]), [np.add, np.add, np.minimum], world
+    )
+    return WordCounts(words, *columns)
 
 
 class Vocabulary(NamedTuple):

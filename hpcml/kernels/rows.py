@@ -8,6 +8,7 @@ import numpy as np
 from hpcml.kernels import ragged
 from hpcml.kernels.compile import inline, kernel
 from hpcml.kernels.tally import Tally, take_marks
+from hpcml.kernels.vector import prefetch
 
 COLUMN, COUNT = 0, 1
 
@@ -77,6 +78,7 @@ class DenseRows(NamedTuple):
 @kernel
 def _add_rows(matrix: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(rows)):
+        prefetch(matrix, rows[min(i + 16, len(rows) - 1)] * matrix.shape[1])
         row, deltas = matrix[np.uint64(rows[i])], values[i]
         for column in range(len(row)):
             row[column] += deltas[column]

@@ -253,6 +253,21 @@ def first_above(_: Any, vector: Any, limit: Any) -> Any:
 
 
 @intrinsic
+def count_below(_: Any, vector: Any, limit: Any) -> Any:
+    """The number of float lanes less than `limit`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        truths = builder.fcmp_ordered(
+            "<", args[0], _as_vector(context, builder, args[1], limit, vector)
+        )
+        return builder.ctpop(
+            builder.zext(builder.bitcast(truths, ir.IntType(vector.lanes)), ir.IntType(64))
+        )
+
+    return types.uint64(vector, limit), build
+
+
+@intrinsic
 def first_nonzero(_: Any, vector: Any) -> Any:
     """The first integer lane that is not zero, or the number of lanes."""
 
@@ -287,7 +302,7 @@ def where_bits(_: Any, bits: Any, value: Any, vector: Any) -> Any:
 
 @intrinsic
 def where_above(_: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
-    """`yes if left > right else no` in each lane of float vectors. All but `left` may be scalars."""
+    """`yes if left > right else no` in each float lane. All but `left` may be scalars."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)

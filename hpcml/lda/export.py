@@ -28,16 +28,22 @@ def export(model: SavedModel, name: str, path: Path | None, top: int | None, wor
             raise InputError("MALLET's state is gzipped. Give -o a name that ends in .gz.")
     with closing(corpus_of(model.run)) as corpus:
         exporter = _Exporter(model, corpus, world)
+        by_lines = {
+            "mallet-counts": exporter.mallet_counts,
+            "mallet-state": exporter.mallet_state,
+            "mallet-text": exporter.mallet_text,
+            "mallet-doc-topics": exporter.mallet_doc_topics,
+            "mallet-topic-keys": exporter.mallet_topic_keys,
+        }
         if name == "shares":
-            write_shares(
-                model, corpus, training_shares(model, corpus, exporter.span), top, path, world
-            )
+            shares = training_shares(model, corpus, exporter.span)
+            write_shares(model, corpus, shares, top, path, world)
         elif name == "lightlda":
             exporter.lightlda(path)
         elif name == "pyldavis":
             write_in_rank_order(path, world, exporter.pyldavis)
         else:
-            exporter.write(path, getattr(exporter, name.replace("-", "_"))())
+            exporter.write(path, by_lines[name]())
 
 
 def _pairs(rows: SparseRows, by_count: bool = False) -> Any:

@@ -7,7 +7,7 @@ from hpcml.errors import InputError
 from hpcml.lda.documents import Documents
 from hpcml.lda.plan import Load, make_plan
 from hpcml.lda.polya import Histogram
-from hpcml.lda.samplers import SAMPLERS
+from hpcml.lda.samplers import SAMPLERS, sampler_named
 from hpcml.lda.samplers.entries import entry_dtype
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.tokens import topic_dtype
@@ -30,8 +30,12 @@ class Job:
         self.documents = Documents(corpus, span, settings.holdout, settings.topics)
         self.lengths = Histogram.join(world.allgather(self.documents.length_histogram()))
         self.longest = int(self.lengths.counts[-1])
-        self.sampler_name = sampler or choose_sampler(settings, self.lengths)
-        self.sampler = SAMPLERS[self.sampler_name]
+        is_settled = settings.sampler == "auto" and sampler in SAMPLERS
+        self.sampler_name = (
+            sampler if sampler and is_settled else choose_sampler(settings, self.lengths)
+        )
+        with world.together():
+            self.sampler = sampler_named(self.sampler_name)
         self.threads = resources.usable_threads(settings.threads, world)
 
         topic_bytes = np.dtype(topic_dtype(settings.topics)).itemsize

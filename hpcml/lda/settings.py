@@ -55,6 +55,7 @@ class LdaSettings(SyncSettings):
         str,
         "How a token's topic is drawn.",
         choices=("auto", "gibbs", "standard", "sparse", "alias", "light"),
+        or_class=True,
         fixed=True,
     )
     mh_steps: int = setting(

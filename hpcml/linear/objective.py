@@ -31,7 +31,10 @@ _ALL_ROWS = Minibatch(0, 1)
 
 
 class Objective:
-    """The weighted mean loss, plus the penalties over the total weight. Making one is collective."""
+    """The weighted mean loss, plus the penalties over the total weight.
+
+    Making one is collective.
+    """
 
     def __init__(self, rows: Rows, grid: Grid, intercept: bool) -> None:
         self.rows, self.grid, self.world, self.intercept = rows, grid, rows.world, intercept

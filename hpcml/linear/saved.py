@@ -32,10 +32,9 @@ class SavedLinear:
             self._scores = snapshot.read("objectives"), snapshot.read("validation_losses")
             self.best = int(np.nan_to_num(self._scores[1]).argmin())
             models = slice(self.best * grid.outputs, (self.best + 1) * grid.outputs)
-            parts = [
-                snapshot.mapped(rank, ("features", "weights")) for rank in range(snapshot.ranks)
-            ]
-            parts = [(features, weights[:, models]) for features, weights in parts]
+            names = "features", "weights"
+            files = [snapshot.mapped(rank, names) for rank in range(snapshot.ranks)]
+            parts = [(features, weights[:, models]) for features, weights in files]
             self.projection = Projection(parts, snapshot.read("intercepts")[models])
         snapshot.release()
 

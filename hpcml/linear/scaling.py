@@ -16,7 +16,7 @@ _RATE_TIMES_LENGTH = 0.35  # of a scaled row
 
 
 class Scaling(NamedTuple):
-    """A value x becomes (x - centre) / (1 + excess). Features that are not listed stay as they are."""
+    """A value x becomes (x - centre) / (1 + excess). Other features stay as they are."""
 
     features: np.ndarray
     centre_and_excess: np.ndarray  # [features, 2]

@@ -1,6 +1,6 @@
 """One rank's part in training by FTRL: rows pass through, and the state is in the table.
 
-The input is cut into pieces that do not depend on the ranks. In a step each rank takes the next one.
+The input is cut into pieces that do not depend on the ranks. In a step each rank takes the next.
 """
 
 from collections import Counter
@@ -236,7 +236,7 @@ class StreamLearner:
         return any(self._world.allgather(bool(self._validation)))
 
     def _losses(self) -> np.ndarray:
-        """For each pair of penalties: on the validation rows, or else on rows before they were seen."""
+        """For each pair of penalties: on the validation rows, or on rows before they were seen."""
         *sums, weight = self._world.sum(self._progress.copy())
         scaled = np.array(sums) / (weight or 1)
         with self._world.together():

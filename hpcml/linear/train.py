@@ -14,7 +14,7 @@ from hpcml.parallel.resources import blas_threads
 from hpcml.parallel.world import World
 from hpcml.runs import loop
 from hpcml.runs.folder import train_in
-from hpcml.runs.on_tables import TableJob
+from hpcml.runs.on_tables import TableJob, task_of
 
 _STREAM_FROM_BITS = 27
 
@@ -30,8 +30,7 @@ def train(
     with world.together():
         _check(settings)
     with train_in(run, "linear", settings, world) as training:
-        task = "regression" if settings.loss == "squared" else "classification"
-        job = TableJob(training, given, settings, task, world)
+        job = TableJob(training, given, settings, task_of(settings.loss), world)
         if training.chosen.get("solver", _streaming_solver(job, settings)) == "ftrl":
             training.chosen["solver"], schedule = "ftrl", Schedule(job, settings.passes)
             start = partial(StreamLearner, job, settings, validation, schedule)

@@ -36,7 +36,7 @@ class Checkout:
         for part, at in zip(*self._table.fetch_parts(keys)(), strict=True):
             _rebase(self.rows, self._old, at, part.values, False)
 
-    def send(self, places: np.ndarray, adjust: Callable[[np.ndarray, np.ndarray], None]) -> None:
+    def send(self, places: np.ndarray, adjust: Callable[[np.ndarray, np.ndarray], Any]) -> None:
         """Add these rows' changes to the table. Collective in lockstep.
 
         `adjust(deltas, places)` may first change some of them in place.
@@ -50,6 +50,10 @@ class Checkout:
             return DenseRows(deltas)
 
         self._table.add_parts(self.keys[places], deltas_at)
+
+    def changes(self) -> np.ndarray:
+        """The length of each row's change that has not been sent."""
+        return np.linalg.norm(self.rows - self._old, axis=1)
 
     def refresh(self, places: np.ndarray) -> None:
         """Start to get these rows again. The next `send` or `receive` takes them in."""

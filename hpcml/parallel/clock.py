@@ -24,6 +24,7 @@ class Clock:
         # The rest is the keeper's.
         self._slowest = self._furthest = self._meeting = step
         self._finished: Counter[int] = Counter()
+        self._retired: list[int] = []  # each such rank's last step
         self._held: list[tuple[int, Respond]] = []
         self._subject = exchange.serve(self._on_report)
 
@@ -35,18 +36,35 @@ class Clock:
         [[meeting]] = self._exchange.collect([answer])
         return bool(meeting[0] == self.step)
 
+    def retire(self) -> None:
+        """Take no more steps, and hold back no rank that does."""
+        self._exchange.flush()
+        self._exchange.collect(
+            [self._exchange.ask(_KEEPER, self._subject, [np.array([self.step])])]
+        )
+
     def _on_report(self, report: Arrays, respond: Respond) -> None:
+        if len(report[0]) == 1:
+            self._retired.append(int(report[0][0]))
+            respond(())
+            self._release()
+            return
         step, calls_meeting = report[0].tolist()
         if calls_meeting and self._meeting < step:
             self._meeting = max(self._furthest, step)  # the first that no rank has been let past
         self._finished[step] += 1
         self._held.append((step, respond))
-        if self._finished[step] == self._exchange.world.size:
-            self._slowest = step
-            del self._finished[step]
         self._release()
 
     def _release(self) -> None:
+        while finished := self._finished[self._slowest + 1]:
+            if (
+                finished + sum(last <= self._slowest for last in self._retired)
+                < self._exchange.world.size
+            ):
+                break
+            self._slowest += 1
+            del self._finished[self._slowest]
         held, self._held = self._held, []
         for step, respond in held:
             if step - self._slowest > self._staleness:

@@ -30,7 +30,7 @@ class Admm:
     def __init__(self, consensus: np.ndarray, rho: float, share: float, world: World) -> None:
         self.consensus, self.rho = consensus, rho
         self.dual = np.zeros_like(consensus)  # lambda / rho
-        self._share, self._world = share, world
+        self.share, self._world = share, world
 
     @property
     def anchor(self) -> np.ndarray:
@@ -40,11 +40,11 @@ class Admm:
         self, own: np.ndarray, shrink: Callable[[np.ndarray, float], np.ndarray] | None = None
     ) -> Residuals:
         """`shrink(point, step)` is the proximal map of a penalty on the consensus."""
-        before, mean = self.consensus, average(own + self.dual, self._share, self._world)
+        before, mean = self.consensus, average(own + self.dual, self.share, self._world)
         self.consensus = shrink(mean, 1 / self.rho) if shrink else mean
         gap, move = own - self.consensus, self.consensus - before
         self.dual += gap
-        [disagreement] = average(np.array([gap @ gap]), self._share, self._world)
+        [disagreement] = average(np.array([gap @ gap]), self.share, self._world)
         return Residuals(self.rho * disagreement**0.5, self.rho * float(move @ move) ** 0.5)
 
     def balance(self, residuals: Residuals) -> None:

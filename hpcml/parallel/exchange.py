@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcml.parallel.schedule import RandomWalk
+from hpcml.errors import InputError
+from hpcml.parallel.schedule import Schedule, schedule_named
 from hpcml.parallel.transport import Transport
 from hpcml.parallel.world import World
 
@@ -41,9 +42,9 @@ class _Request(NamedTuple):
 class Exchange:
     """A peer handles one rank's requests in the order made, and must answer them in that order."""
 
-    def __init__(self, world: World, peers: int, transport: Transport) -> None:
+    def __init__(self, world: World, peers: int, transport: Transport, schedule: Schedule) -> None:
         self.world, self._peers, self._transport = world, peers, transport
-        self._schedule = RandomWalk(world.rank, world.size)
+        self._schedule = schedule
         self._handlers: list[Handler] = []
         self._queued: dict[int, list[_Request]] = {}
         self._asked: dict[int, deque[Answer]] = {}
@@ -87,7 +88,9 @@ class Exchange:
         for peer in [peer for peer in self._asked if peer in self._queued]:
             self._send_queued(peer)
         while self._queued and len(self._asked) < self._peers:
-            self._send_queued(self._schedule.next_peer(self._queued))
+            if (peer := self._schedule.next_peer(self._queued.keys())) not in self._queued:
+                raise InputError(f"The schedule chose rank {peer}, which was not wanted.")
+            self._send_queued(peer)
         return self._transport.busy
 
     def _send_queued(self, peer: int) -> None:
@@ -97,10 +100,12 @@ class Exchange:
 
 
 @contextmanager
-def open_exchange(world: World, peers: int) -> Iterator[Exchange]:
+def open_exchange(world: World, peers: int, schedule: str = "random") -> Iterator[Exchange]:
     """Collective, at the start and at the end."""
+    with world.together():
+        order = schedule_named(schedule)(world.rank, world.size)
     transport = Transport(world)
-    with world.serving(exchange := Exchange(world, peers, transport)):
+    with world.serving(exchange := Exchange(world, peers, transport, order)):
         yield exchange
         exchange.settle()
     transport.close()

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from hpcml.kernels.compile import kernel
 from hpcml.kernels.random import key_of
 
 BUCKETS = 2**14
@@ -16,7 +17,7 @@ BUCKETS = 2**14
 @cache
 def _bucket_owners(ranks: int) -> np.ndarray:
     buckets = np.arange(BUCKETS)
-    lowest, owners = key_of(0, buckets), np.zeros(BUCKETS, np.min_scalar_type(ranks))
+    lowest, owners = key_of(0, buckets), np.zeros(BUCKETS, np.uint32)
     for rank in range(1, ranks):
         hashes = key_of(rank, buckets)
         owners[hashes < lowest] = rank
@@ -30,9 +31,30 @@ def owners_of(keys: np.ndarray, ranks: int) -> np.ndarray:
 
 def group_by_owner(keys: np.ndarray, ranks: int) -> dict[int, np.ndarray]:
     """For each rank that owns any of `keys`, their ascending positions in `keys`."""
-    owners = owners_of(keys, ranks)
-    groups = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
+    if ranks == 1:
+        return {0: np.arange(len(keys))} if len(keys) else {}
+    order, ends = np.empty(len(keys), np.int64), np.zeros(ranks + 1, np.int64)
+    _sort_by_owner(_as_keys(keys), _bucket_owners(ranks), ends, order)
+    groups = np.split(order, ends[: ranks - 1])
     return {owner: positions for owner, positions in enumerate(groups) if len(positions)}
+
+
+def _as_keys(keys: np.ndarray) -> np.ndarray:
+    return np.require(keys, np.int64, "CW")
+
+
+@kernel
+def _sort_by_owner(
+    keys: np.ndarray, owners: np.ndarray, ends: np.ndarray, order: np.ndarray
+) -> None:
+    for key in keys:
+        ends[owners[np.uint64(key & BUCKETS - 1)] + np.uint64(1)] += 1
+    for rank in range(1, len(ends)):
+        ends[rank] += ends[rank - 1]
+    for position in range(len(keys)):
+        owner = owners[np.uint64(keys[position] & BUCKETS - 1)]
+        order[np.uint64(ends[owner])] = position
+        ends[owner] += 1
 
 
 def shares_of(whole: range, n: int) -> list[range]:
@@ -57,4 +79,13 @@ class Shard:
         return laps * BUCKETS + self._buckets[places]
 
     def rows_of(self, keys: np.ndarray) -> np.ndarray:
-        return keys // BUCKETS * len(self._buckets) + self._places[keys & (BUCKETS - 1)]
+        rows = np.empty(len(keys), np.int64)
+        _find_rows(_as_keys(keys), self._places, len(self._buckets), rows)
+        return rows
+
+
+@kernel
+def _find_rows(keys: np.ndarray, places: np.ndarray, buckets: int, rows: np.ndarray) -> None:
+    for i in range(len(keys)):
+        lap, bucket = divmod(np.uint64(keys[i]), np.uint64(BUCKETS))
+        rows[i] = np.int64(lap) * buckets + places[bucket]

@@ -1,13 +1,26 @@
 """The order in which a rank turns to its peers."""
 
-from collections.abc import Container
+from collections.abc import Callable, Collection
+from typing import Protocol
 
 import numpy as np
 
 from hpcml.kernels.random import key_of
+from hpcml.own_classes import import_class
 
 
-class RandomWalk:
+class Schedule(Protocol):
+    """Each rank makes one, as Class(rank, ranks)."""
+
+    def next_peer(self, wanted: Collection[int]) -> int:
+        """Which of the ranks that this one has requests for it should turn to now."""
+
+
+def schedule_named(name: str) -> Callable[[int, int], Schedule]:
+    return RandomWalk if name == "random" else import_class(name, Schedule)
+
+
+class RandomWalk(Schedule):
     """Each rank walks its own random permutation of the ranks, and draws a new one every lap.
 
     So the ranks spread over the owners with no coordination, and no peer waits for over two laps.
@@ -18,8 +31,7 @@ class RandomWalk:
         self._laps = 0
         self._ahead: list[int] = []
 
-    def next_peer(self, wanted: Container[int]) -> int:
-        """The next rank on the walk that is in `wanted`, which must hold one."""
+    def next_peer(self, wanted: Collection[int]) -> int:
         while True:
             if not self._ahead:
                 self._laps += 1

@@ -28,6 +28,9 @@ class Store(Protocol):
     def add(self, rows: np.ndarray, deltas: Any) -> None:
         """A row may be named more than once."""
 
+    def clear(self) -> None:
+        """Make all rows zero."""
+
 
 class DenseStore:
     rows_type = DenseRows
@@ -41,6 +44,9 @@ class DenseStore:
 
     def add(self, rows: np.ndarray, deltas: DenseRows) -> None:
         deltas.add_to(self.values, rows)
+
+    def clear(self) -> None:
+        self.values[:] = 0
 
 
 class _Pool(NamedTuple):

@@ -13,7 +13,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
@@ -71,6 +71,15 @@ class World:
         self.spent[phase] += time.perf_counter() - start  # type: ignore[assignment]
 
     @contextmanager
+    def straggling(self, factor: float) -> Iterator[None]:
+        """On the last rank, the time inside that is not waiting counts `factor` times. Local."""
+        start, waited = time.perf_counter(), self.spent["wait"]
+        yield
+        if factor > 1 and self.rank == self.size - 1:
+            busy = time.perf_counter() - start - (self.spent["wait"] - waited)
+            self.compute([partial(time.sleep, max(busy, 0) * (factor - 1))])
+
+    @contextmanager
     def serving(self, service: Service) -> Iterator[None]:
         """Poll `service` whenever this rank waits or computes. Local."""
         self.services.append(service)
@@ -86,7 +95,7 @@ class World:
         self.waiting_since = time.monotonic()
         with self.timed("wait"):
             for polls in itertools.count():
-                self._progress()
+                self.serve()
                 if ready():
                     break
                 if polls < _EAGER_POLLS:
@@ -119,7 +128,7 @@ class World:
             done = threading.Lock()
             done.acquire()
             job.add_done_callback(lambda _, done=done: done.release())  # type: ignore[misc]
-            while not done.acquire(timeout=_BUSY_PAUSE if self._progress() else _IDLE_PAUSE):
+            while not done.acquire(timeout=self.serve()):
                 pass
         return [job.result() for job in jobs]
 
@@ -216,14 +225,21 @@ class World:
         finally:
             comm.Free()
 
-    def _progress(self) -> bool:
-        return any([service.progress() for service in self.services])  # noqa: C419 (serve all)
+    def serve(self) -> float:
+        """Move the services' messages, and say in how many seconds to do so again. Local."""
+        is_busy = any([service.progress() for service in self.services])  # noqa: C419 (serve all)
+        return _BUSY_PAUSE if is_busy else _IDLE_PAUSE
 
 
 def run_on_threads(tasks: Sequence[Callable[[], T]]) -> list[T]:
     """A thread for each task, this one among them. No other rank is served meanwhile."""
     jobs = [_workers(len(tasks)).submit(task) for task in tasks[1:]]
     return [tasks[0](), *(job.result() for job in jobs)]
+
+
+def world_of(comm: Any) -> World:
+    """For the calls that users make on all ranks: without a communicator, the whole job."""
+    return World(launch.whole_job() if comm is None else comm)
 
 
 @cache

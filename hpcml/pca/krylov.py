@@ -1,4 +1,4 @@
-"""The top eigenvectors of a matrix that can only be multiplied by: block Lanczos, from a random start.
+"""The top eigenvectors of a matrix that can only be multiplied by: randomised block Lanczos.
 
 Every new block is made orthogonal to all before it, and a full basis is cut back to its best part.
 """

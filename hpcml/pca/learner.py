@@ -46,7 +46,8 @@ class PcaLearner:
             job.need_memory(
                 8 * held * rows.width, f"--method {method} with {rows.width:,} features"
             )
-        self._krylov, self._found = None, None
+        self._krylov: Krylov | None = None
+        self._found: tuple[np.ndarray, np.ndarray] | None = None
         if method == "krylov":
             self._krylov = Krylov(rows.width, self._wanted, settings.tolerance, settings.seed)
             if resumed := job.training.resumed:
@@ -107,8 +108,9 @@ class PcaLearner:
 
     def _components(self) -> tuple[np.ndarray, np.ndarray]:
         """Each with its greatest loading positive, as in scikit-learn."""
-        assert self._found or self._krylov
-        variances, vectors = self._found or self._krylov.best(self._wanted)  # type: ignore[union-attr]
+        found = self._found or (self._krylov and self._krylov.best(self._wanted))
+        assert found
+        variances, vectors = found
         signs = np.sign(np.take_along_axis(vectors, abs(vectors).argmax(axis=1)[:, None], axis=1))
         return np.maximum(variances, 0), vectors * signs
 

@@ -31,6 +31,9 @@ class Estimator(BaseEstimator):
     @classmethod
     def load(cls, run: Run) -> Self:
         settings = run.manifest["settings"] | run.manifest["data"]["reading"]
+        for name, _, rule in cls.rules():
+            if rule.names_class(settings.get(name)):  # a later fit would import it
+                del settings[name]
         estimator = cls(**{n: settings[n] for n in cls._get_param_names() if n in settings})
         estimator.set_params(overwrite=False)._open(run.path, World())
         return estimator

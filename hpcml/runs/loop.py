@@ -60,7 +60,7 @@ def train(
     with (
         noting_signals() as signals,
         watching_for_stalls(world, settings.stall_seconds),
-        open_exchange(world, sync.peers) as exchange,
+        open_exchange(world, sync.peers, sync.schedule) as exchange,
     ):
         loop = _Loop(training, settings, signals, world)
         clock = Clock(exchange, sync.staleness_bound, first)
@@ -100,7 +100,8 @@ class _Loop:
             for step in range(clock.step + 1, steps + 1):
                 began, stop = time.monotonic(), None
                 with self.metrics.charged_to(step):
-                    self.has_finished = bool(learner.step(step))
+                    with self._world.straggling(self._settings.slow_rank):
+                        self.has_finished = bool(learner.step(step))
                     called = clock.tick(call_meeting=any(self._wishes()))
                 rate = learner.items_per_step / (time.monotonic() - began)
                 last = self.has_finished or step == steps

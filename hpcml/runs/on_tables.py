@@ -25,12 +25,16 @@ T = TypeVar("T")
 MAX_LEVELS, _AUTO_LEVELS = 2_000_000, 100_000  # of all categorical columns together
 
 
+def task_of(loss: str) -> Task:
+    return "regression" if loss == "squared" else "classification"
+
+
 def encoding_of(run: Run) -> Encoding:
     return Encoding.from_saved(run.manifest["encoding"])
 
 
 class TableJob:
-    """Reads a job's rows. Making one is collective, as are its methods unless they say otherwise."""
+    """Reads a job's rows. Its calls are collective unless they say otherwise."""
 
     encoding: Encoding  # from `load` or `settle_encoding` on
 

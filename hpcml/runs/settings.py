@@ -20,6 +20,13 @@ class RunSettings(MemorySettings):
     stall_seconds: float = setting(
         900.0, float, "End the job, with exit status 75, if a rank does nothing for so long.", low=1
     )
+    slow_rank: float = setting(
+        1.0,
+        float,
+        "Imitate a straggler: the last rank computes so many times slower.",
+        low=1,
+        high=1000,
+    )
     overwrite: bool = setting(False, bool, "Start anew if the run exists.")
 
 
@@ -35,6 +42,9 @@ class SyncSettings(RunSettings):
     )
     staleness: int = setting(1, int, "Steps that a rank may be ahead under ssp.", low=0)
     peers: int = setting(4, int, "Ranks that each rank asks at a time.", low=1)
+    schedule: str = setting(
+        "random", str, "The order in which it asks them.", choices=("random",), or_class=True
+    )
 
     @property
     def lockstep(self) -> bool:

@@ -36,7 +36,7 @@ class TableEstimator(Estimator):
     def _checked_settings(self, world: World) -> Any:
         """Collective. A plain copy of the settings, by this class's own rules."""
         with world.together():
-            checked = vars(self.of(vars(self)))  # type: ignore[attr-defined]
+            checked = vars(self.of(vars(self)))
         return self._settings_type(**{n: v for n, v in checked.items() if n not in ("run", "comm")})
 
     def _checked(self, X: Any, y: Any, weights: Any, may_be_empty: bool) -> tuple[Any, Beside]:
@@ -57,7 +57,7 @@ class TableEstimator(Estimator):
     def _note_columns(self, encoding: Encoding) -> None:
         layout = encoding.layout
         self.n_features_in_ = layout.width + len(layout.categorical)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if layout.kind == "named":
             self.feature_names_in_ = np.array(layout.order, object)
         if encoding.classes:
@@ -87,7 +87,7 @@ class Supervised(TableEstimator):
     validation: str | None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation: Any = None) -> Self:
-        """Files hold their own labels. `validation` is a pair (X, y) on which to measure the loss."""
+        """Files hold their own labels. `validation` is a pair (X, y) to measure the loss on."""
         world = World(self.comm)
         with world.together():
             if y is None and not (are_paths(X) or (hasattr(X, "columns") and vars(self)["label"])):

@@ -1,8 +1,8 @@
-"""From values to bins of one byte. Bin 0 is for missing values, and for rare or unknown categories."""
+"""From values to bins of one byte. Bin 0 is for missing values, and rare or new categories."""
 
 from collections.abc import Iterator
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 from numpy import uint64
@@ -13,26 +13,41 @@ from hpcml.kernels import ragged
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.matrix import Matrix
 from hpcml.kernels.random import key_of, uniform
+from hpcml.kernels.vector import count_below, load
 from hpcml.runs.on_tables import TableJob
 from hpcml.trees.modes import empty_bins
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = range(20_000, 200_000), 2**24
 _BLOCK_CELLS, _BLOCK_ROWS = 2**22, 128
+_FAN_OUT = 16
 _LARGEST = 1e300
 
 
-class Bins(NamedTuple):
+@dataclass
+class Bins:
     """The numeric features come first, and then the categorical ones."""
 
     cuts: np.ndarray  # [numeric, 256], padded with infinity. Bin b + 1 ends at cuts[b], inclusive
     level_bins: np.ndarray  # of each category, one column after another
     level_starts: np.ndarray
 
+    @cached_property
+    def _search_trees(self) -> dict[np.dtype, np.ndarray]:
+        """By the values' type: every 16th cut, and then all. In float32 they are rounded down."""
+        exact = np.hstack([self.cuts[:, _FAN_OUT - 1 :: _FAN_OUT], self.cuts])
+        with np.errstate(over="ignore"):
+            near = exact.astype(np.float32)
+        narrow = np.where(near > exact, np.nextafter(near, -np.inf), near)
+        return {exact.dtype: exact, narrow.dtype: narrow}
+
     def sizes(self) -> np.ndarray:
         """Each feature's number of bins, with bin 0."""
         columns = np.split(self.level_bins, self.level_starts[1:])[:-1]
         categorical = [int(bins.max(initial=0)) + 1 for bins in columns]
         return np.array([*np.isfinite(self.cuts).sum(axis=1) + 2, *categorical], np.int64)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def of_levels(self, column: int) -> np.ndarray:
         return self.level_bins[self.level_starts[column] : self.level_starts[column + 1]]
@@ -48,7 +63,7 @@ class Bins(NamedTuple):
         """Write the bins of these ascending features into out[:, first:]."""
         numeric = features[features < len(self.cuts)]
         for start, block in _dense_blocks(encoding.numbers(records)) if len(numeric) else ():
-            _bin(block, numeric, self.cuts, out, first + start)
+            _bin(block, numeric, self._search_trees[block.values.dtype], out, first + start)
         for place, feature in enumerate(features[len(numeric) :].tolist(), len(numeric)):
             column = feature - len(self.cuts)
             bins = np.append(self.of_levels(column), np.uint8(0))  # the last is for MISSING
@@ -84,7 +99,8 @@ def find_bins(
         if len(levels) > most:
             name = encoding.layout.categorical[column]
             world.note(
-                f"{name!r} has {len(levels):,} categories. All but the {most} commonest count as one."
+                f"{name!r} has {len(levels):,} categories. "
+                f"All but the {most} commonest count as one."
             )
     return Bins(cuts, np.concatenate(level_bins), ragged.starts_of(list(map(len, level_bins[1:]))))
 
@@ -135,25 +151,25 @@ def _dense_blocks(matrix: Matrix) -> Iterator[tuple[int, Matrix]]:
 
 @kernel
 def _bin(
-    block: Matrix, features: np.ndarray, cuts: np.ndarray, out: np.ndarray, first: int
+    block: Matrix, features: np.ndarray, trees: np.ndarray, out: np.ndarray, first: int
 ) -> None:
     """A few rows at a time, which stay in the cache while each feature's cuts are searched."""
     rows = len(block.starts) - 1
     for start in range(0, rows, _BLOCK_ROWS):
         for place, feature in enumerate(features):
-            own, bins = cuts[feature], out[place]
+            own, bins = trees[feature], out[place]
+            top = load(own, 0, _FAN_OUT)
             for row in range(start, min(start + _BLOCK_ROWS, rows)):
-                value, below = block.values[uint64(row * block.width + feature)], uint64(0)
-                for level in range(8):
-                    step = uint64(128 >> level)
-                    below += step * uint64(own[below + step - uint64(1)] < value)
+                value = block.values[uint64(row * block.width + feature)]
+                below = count_below(top, value) * uint64(_FAN_OUT)
+                below += count_below(load(own, uint64(_FAN_OUT) + below, _FAN_OUT), value)
                 bins[uint64(first + row)] = (below + uint64(1)) * uint64(value == value)
 
 
 def binned(
     job: TableJob, loaded: list[Records], bins: Bins
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Collective. The rows' bins as [features, rows], their targets and weights. Empties `loaded`."""
+    """Collective. Bins as [features, rows], targets and weights. Empties `loaded`."""
     starts = ragged.starts_of([records.numbers.rows for records in loaded])
     firsts = {id(records): int(start) for records, start in zip(loaded, starts, strict=False)}
     features = np.arange(len(bins.sizes()))

@@ -5,7 +5,7 @@ A tree is a list of splits. It starts as leaf 0, and split i moves the rows that
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
@@ -51,19 +51,18 @@ class Forest(NamedTuple):
         return list(zip(splits[:-1], leaves[:-1], strict=True))
 
     def add_scores(self, bins: np.ndarray, places: np.ndarray, scores: np.ndarray) -> None:
-        """`bins` is [features, rows], where split i finds its own at places[i]. `scores` is [outputs, rows]."""
+        """To [outputs, rows]. `bins` is [features, rows], with split i's at places[i]."""
         most = int(np.diff(self.starts).max()) + 1
         masks, leaves = (
             np.empty((most, _BLOCK_WORDS), uint64),
             np.zeros(_BLOCK_WORDS * WORD, leaf_dtype(most)),
         )
-        columns = (self.splits["leaf"], self.splits["bin_set"], self.leaves["value"])
-        _add_scores(
-            self.starts, places, *(column.copy() for column in columns), bins, masks, leaves, scores
-        )
+        parents, bin_sets = self.splits["leaf"].copy(), self.splits["bin_set"].copy()
+        values = self.leaves["value"].copy()
+        _add_scores(self.starts, places, parents, bin_sets, values, bins, masks, leaves, scores)
 
 
-def leaf_dtype(leaves: int) -> type:
+def leaf_dtype(leaves: int) -> Any:
     return np.uint8 if leaves <= 256 else np.uint16
 
 

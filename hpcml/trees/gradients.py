@@ -1,4 +1,4 @@
-"""The losses, and their gradients as integers, whose sums do not depend on who adds in what order."""
+"""The losses, and their gradients as integers, whose sums do not depend on the order of adding."""
 
 import math
 from functools import partial
@@ -178,7 +178,7 @@ def _pack(
     output: int,
     normalisers: np.ndarray,
     scales: np.ndarray,
-    key: int,
+    key: Any,
     packed: np.ndarray,
     space: np.ndarray,
     begin: int,

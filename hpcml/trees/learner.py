@@ -142,9 +142,8 @@ class TreeLearner:
         for output, scores in enumerate(self._rows.scores):
             self._gradients.compute(output, int(key_of(settings.seed, _ROUNDING, len(self._trees))))
             workshop.is_drawn = self._drawn_features()
-            units = Units(
-                *np.ldexp(1.0, -self._gradients.shifts[output]).tolist(), self._mean_weight
-            )
+            gradient, hessian = np.ldexp(1.0, -self._gradients.shifts[output]).tolist()
+            units = Units(gradient, hessian, self._mean_weight)
             splits, leaves = Grower(workshop, settings, units).grow(self._leaf_of_row)
             add = partial(_add_values, leaves["value"].astype(float32), self._leaf_of_row, scores)
             run_on_threads([partial(add, shard.start, shard.stop) for shard in workshop.shards])
@@ -162,7 +161,8 @@ class TreeLearner:
         has_stalled = 0 < settings.patience <= step - self._validation.best_rounds
         if has_stalled:
             self._world.note(
-                f"The validation loss was least after {self._validation.best_rounds} rounds. The model keeps those."
+                f"The validation loss was least after {self._validation.best_rounds} rounds. "
+                "The model keeps those."
             )
         return has_stalled
 
@@ -198,7 +198,7 @@ class TreeLearner:
         )
         whole = (
             forest._asdict()
-            | self._bins._asdict()
+            | self._bins.arrays()
             | {"base": self._base, "rounds": np.array([rounds])}
         )
         whole |= {

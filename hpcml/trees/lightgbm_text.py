@@ -1,4 +1,4 @@
-"""LightGBM's text model. Its features are in the input's order, and a category is its level's place."""
+"""LightGBM's text model. Features are in the input's order, and a category is its level's place."""
 
 import json
 import re

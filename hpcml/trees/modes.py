@@ -30,15 +30,9 @@ class ByRows:
     def searched(self, groups: int) -> range:
         return shares_of(range(groups), self.world.size)[self.world.rank]
 
-    def left_masks(
-        self, sets: Sequence[RowSet], masks: list[np.ndarray | None]
-    ) -> list[np.ndarray]:
-        """Collective. Fill in the masks of the splits whose features are held elsewhere."""
-        raise AssertionError("every rank holds every feature")
-
 
 class ByColumns(ByRows):
-    """Yggdrasil: a rank holds its own features of all rows, and sends one bit for each row it splits."""
+    """Yggdrasil: a rank holds its own features of all rows, and sends a bit for each row split."""
 
     def __init__(self, world: World, n_features: int) -> None:
         self.world, self.sharers = world, World()
@@ -63,6 +57,7 @@ class ByColumns(ByRows):
     def left_masks(
         self, sets: Sequence[RowSet], masks: list[np.ndarray | None]
     ) -> list[np.ndarray]:
+        """Collective. Fill in the masks of the splits whose features are held elsewhere."""
         own = {
             i: sets[i].packed(left).tobytes() for i, left in enumerate(masks) if left is not None
         }

@@ -24,13 +24,13 @@ class Node:
     rows: int  # in the bag, on all ranks
     total: int  # the packed sums
     depth: int
-    histogram: np.ndarray | None = None
+    histogram: Any = None
     split: Split | None = None
     children: "tuple[Node, Node] | None" = None
 
 
 class Family(NamedTuple):
-    """The smaller child's histogram is built. The larger one's is what is left of their parent's."""
+    """The smaller child's histogram is built. The larger one's is what is left of the parent's."""
 
     smaller: Node
     larger: Node | None = None
@@ -182,7 +182,7 @@ class Workshop:
                     )
         return found
 
-    def _going_left(self, node: Node, shard: int) -> np.ndarray | None:
+    def _going_left(self, node: Node, shard: int) -> Any:
         assert node.split
         if node.split.feature not in self._places:
             return None

@@ -1,7 +1,7 @@
 """Putting rows that share a leaf next to one another.
 
 Trees split alike, so the nodes of later ones then fill whole words of bits and whole cache lines.
-On a long, narrow table that saves a third of the time. No sum depends on the order, and so no model does.
+On a long, narrow table that saves a third of the time. No sum depends on the order of the rows.
 """
 
 from collections.abc import Iterable, Sequence

@@ -108,7 +108,7 @@ def _test(
 @kernel
 def _divide(
     words: np.ndarray, masks: np.ndarray, left_words: np.ndarray, left: np.ndarray
-) -> tuple[int, int, int]:
+) -> tuple[Any, Any, Any]:
     """Both sides close up in place. Returns their words, and the left one's rows."""
     on_left = on_right = size = uint64(0)
     for i in range(len(words)):
@@ -125,7 +125,7 @@ def _divide(
 
 
 @kernel
-def _count_within(words: np.ndarray, masks: np.ndarray, bag: np.ndarray) -> int:
+def _count_within(words: np.ndarray, masks: np.ndarray, bag: np.ndarray) -> Any:
     size = uint64(0)
     for i in range(len(words)):
         size += count_bits(masks[i] & bag[words[i]])
@@ -133,7 +133,7 @@ def _count_within(words: np.ndarray, masks: np.ndarray, bag: np.ndarray) -> int:
 
 
 @kernel
-def _list(words: np.ndarray, masks: np.ndarray, bag: np.ndarray, rows: np.ndarray) -> int:
+def _list(words: np.ndarray, masks: np.ndarray, bag: np.ndarray, rows: np.ndarray) -> Any:
     """Four at a time, needed or not: a loop over single bits would mispredict at every word."""
     end = uint64(0)
     for i in range(len(words)):

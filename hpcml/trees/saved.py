@@ -24,7 +24,10 @@ class SavedTrees:
         self.snapshot = snapshot = self.run.snapshot(world, skipped=("scores",))
         self.encoding = encoding_of(self.run)
         with world.together():
-            self.bins, self.base = Bins(*map(snapshot.read, Bins._fields)), snapshot.read("base")
+            self.bins, self.base = (
+                Bins(*map(snapshot.read, Bins.__dataclass_fields__)),
+                snapshot.read("base"),
+            )
             trees = Forest(*map(snapshot.read, Forest._fields)).trees()
             self.rounds = int(snapshot.read("rounds")[0])
         snapshot.release()

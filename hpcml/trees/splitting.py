@@ -51,7 +51,7 @@ def _scores(left: Any, total: int, limits: np.ndarray) -> Any:
 
 
 @inline
-def _score(left: int, total: int, limits: np.ndarray) -> float:
+def _score(left: int, total: int, limits: np.ndarray) -> Any:
     return lane(_scores(splat(left, LANES), total, limits), 0)
 
 
@@ -123,7 +123,7 @@ def _categories(
     limits: np.ndarray,
     space: np.ndarray,
     bin_set: np.ndarray,
-) -> tuple[float, int]:
+) -> tuple[Any, int]:
     """The best run of categories from either end of their order: its score and its sums."""
     order = _sort_categories(cells, own, size, limits, space)
     best, length, sums, backwards = float32(0), 0, 0, 0
@@ -158,7 +158,7 @@ def find_split(
     limits: np.ndarray,
     space: np.ndarray,
     bin_set: np.ndarray,
-) -> tuple[float, int, int, int]:
+) -> tuple[Any, int, int, int]:
     """In the groups from `first` to `last`: the score, the feature's place, the bin and the sums.
 
     If there is a `sibling`, the histogram is still the parent's, and that is taken from it here.

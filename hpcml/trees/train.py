@@ -6,7 +6,7 @@ from hpcml.data.tabular.inputs import TableInput
 from hpcml.parallel.world import World
 from hpcml.runs import loop
 from hpcml.runs.folder import train_in
-from hpcml.runs.on_tables import TableJob
+from hpcml.runs.on_tables import TableJob, task_of
 from hpcml.trees.learner import TreeLearner
 from hpcml.trees.settings import TreeSettings
 
@@ -20,8 +20,7 @@ def train(
 ) -> str | None:
     """Collective. Returns why, if it stopped early."""
     with train_in(run, "trees", settings, world) as training:
-        task = "regression" if settings.loss == "squared" else "classification"
-        job = TableJob(training, given, settings, task, world)
+        job = TableJob(training, given, settings, task_of(settings.loss), world)
         return loop.train(
             lambda _: TreeLearner(job, settings, validation),
             settings.trees,

@@ -1,4 +1,4 @@
-"""Training by columns (Ordentlich et al. 2016): each rank, and each thread, has a slice of every vector.
+"""Training by columns (Ordentlich et al. 2016): each thread has a slice of every vector.
 
 All make the same windows and noise from the corpus and the seed. Only the partial dot products
 travel, in one Allreduce for a batch, so the traffic does not depend on the dimension.

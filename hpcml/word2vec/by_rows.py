@@ -78,7 +78,8 @@ class ByRows(Learner):
         )
         pairs, size = world.sum(np.array([len(counted.bins), counted.bins.nbytes]))
         world.note(
-            f"Histogram: {pairs:,} pairs in {size / 1e6:,.0f} MB, with at most {most:,} contexts a word."
+            f"Histogram: {pairs:,} pairs in {size / 1e6:,.0f} MB, "
+            f"with at most {most:,} contexts a word."
         )
         return counted
 
@@ -134,7 +135,7 @@ class ByRows(Learner):
         keys, periods, pairs = self._plan(windows, noise, ticks)
         checkout.take(keys)
         block = self._block(checkout.rows, keys, own_places=False)
-        # Out of lockstep a rank takes in the others' changes a tick late, and so misses twice as many.
+        # Out of lockstep a rank gets the others' changes a tick late, and misses twice as many.
         unseen = self.world.size if self.settings.lockstep else 2 * self.world.size - 1
         merger = Merger(self.settings.dim, block.columns, unseen)
         sides = (keys >= self.job.corpus.n_words).astype(np.uint8)
@@ -198,7 +199,10 @@ class ByRows(Learner):
     def _plan(
         self, windows: list[Windows], noise: np.ndarray, ticks: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows that a round touches, by their ticks between exchanges; those; their pairs in one."""
+        """The rows that a round touches, sorted by their periods in ticks.
+
+        With those periods, and the pairs that each row is in during one.
+        """
         uses = np.zeros((2, self._exists.shape[1]), np.float32)
         for each in windows:
             each.count(uses)

@@ -103,7 +103,7 @@ def _answers(model: SavedVectors, questions: np.ndarray) -> np.ndarray:
 
 
 def _similarity(model: SavedVectors, path: Path, rows: list[tuple[int, str]]) -> Score:
-    """Lines have two words, and then a rating as the first number. Lines above those are a header."""
+    """A line has two words, and its first number is the rating. Lines above are a header."""
     from scipy.stats import spearmanr
 
     separator, words, ratings = Header.of(*rows[-1]).separator, [], []

@@ -136,7 +136,7 @@ def _pairs_of(
     settings: Word2VecSettings,
     centres: range,
 ) -> tuple[np.ndarray, SparseRows]:
-    """A pair counts as often as a window would hold it: `window` times if adjacent, down to once."""
+    """A pair counts as often as windows would hold it: `window` times if adjacent, down to once."""
     windows = Windows.of_text(
         starts,
         tokens,

@@ -5,7 +5,8 @@ row settles should be averaged, or their sum overshoots and diverges. Which it i
 direction: the loss is steep along the few that the other side's vectors share, and flat along the
 rest. So each direction gets its own factor, from how far the row has settled along it:
 
-    settled = pairs * learning rate * curvature        factor = (2 + settled) / (2 + ranks * settled)
+    settled = pairs * learning rate * curvature
+    factor = (2 + settled) / (2 + ranks * settled)
 """
 
 import numpy as np

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from hpcml.kernels.random import key_of
-from hpcml.lda.samplers import SAMPLERS
-from tests.lda.chain import Chain, distance_from_posterior
+from hpcml.lda.chain import Chain, distance_from_posterior, posterior_distance
+from hpcml.lda.samplers import SAMPLERS, light
 
 DOCUMENTS, ALPHA, BETA = [[0, 0, 1], [1, 2]], [0.4, 0.9], 0.3
 SWEEPS = 30_000
@@ -21,7 +21,7 @@ def distance(sampler, alpha=ALPHA, beta=BETA, others=None):
 
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_long_run_frequencies_match_the_enumerated_posterior(name):
-    assert distance(SAMPLERS[name]) < NOISE * (2 if name in ("alias", "light") else 1)
+    assert posterior_distance(SAMPLERS[name]) < NOISE * (2 if name in ("alias", "light") else 1)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,16 @@ def test_single_draws_match_the_float64_conditional(n_topics, entries):
 @pytest.mark.parametrize("dtype", [np.uint32, np.uint64])
 def test_every_sampler_draws_from_the_conditional(name, dtype):
     assert conditional_p_value(name, 257, 33, dtype) > 1e-4
+
+
+def test_light_draws_the_same_with_its_topics_interleaved(monkeypatch):
+    def topics():
+        chain = Chain(SAMPLERS["light"], [np.arange(99) % 7] * 3, [0] * 297, [0.3] * 17, 0.1)
+        return [chain.sweep(key).tolist() for key in key_of(np.arange(5))]
+
+    plain = topics()
+    monkeypatch.setattr(light, "_TOPICS_IN_CACHE", 0)
+    assert topics() == plain
 
 
 def test_lightlda_proposes_from_the_other_tokens():

@@ -8,6 +8,7 @@ import pytest
 
 from hpcml.errors import InputError
 from hpcml.lda import job, plan
+from hpcml.lda.chain import distance_from_posterior, log_joint
 from hpcml.lda.learner import LdaLearner
 from hpcml.lda.samplers import SAMPLERS
 from hpcml.parallel import resources
@@ -23,7 +24,6 @@ from tests.helpers import (
     write_documents,
     zipf_documents,
 )
-from tests.lda.chain import distance_from_posterior, log_joint
 
 
 @pytest.fixture

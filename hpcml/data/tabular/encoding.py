@@ -46,7 +46,9 @@ class Encoding:
 
     @classmethod
     def from_saved(cls, fields: dict[str, Any]) -> "Encoding":
-        return cls(**fields | {"layout": Layout(**fields["layout"])})
+        encoding = cls(**fields)
+        encoding.layout = Layout(**fields["layout"])
+        return encoding
 
     def saved(self) -> dict[str, Any]:
         return vars(self) | {"layout": asdict(self.layout)}
@@ -78,7 +80,7 @@ class Encoding:
         if not records.is_libsvm:
             return matrix
         columns = matrix.columns - self.lowest_index
-        if unknown := np.count_nonzero(columns.view(np.uint32) >= width):
+        if unknown := int((columns.view(np.uint32) >= width).sum()):
             records.remarks["{} values have indices that the model does not know."] += unknown
         return matrix.with_columns(columns, width)
 
@@ -86,7 +88,7 @@ class Encoding:
         """Each row's place among the column's levels, or MISSING."""
         coded = records.categories[column]
         codes = self._numberings[column].find(coded.levels.spans())[coded.codes]
-        if unknown := np.count_nonzero(codes == MISSING):
+        if unknown := int((codes == MISSING).sum()):
             records.remarks["{} values are categories that the model does not know."] += unknown
         return codes
 

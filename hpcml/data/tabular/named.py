@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -183,7 +184,7 @@ def records_of(table: pa.Table, layout: Layout, where: Callable[[int], str]) -> 
     return records
 
 
-def _values(array: pa.Array, dtype: type, missing: float) -> np.ndarray:
+def _values(array: pa.Array, dtype: Any, missing: float) -> np.ndarray:
     """From the buffers, since Arrow's own conversion imports pandas, which takes 0.3 s."""
     values = np.frombuffer(array.buffers()[1] or b"", dtype)[array.offset :][: len(array)]
     if not array.null_count:

@@ -53,11 +53,16 @@ def _digit(text: np.ndarray, at: Any) -> Any:
 
 
 @inline
+def _value(text: np.ndarray, at: Any) -> Any:
+    return np.int64(_digit(text, at))
+
+
+@inline
 def whole_number(text: np.ndarray, at: Any) -> tuple[int, Any]:
     """Its value, up to 2^40, and its end."""
     value = 0
     while _digit(text, at) <= uint64(9):
-        value, at = min(10 * value + np.int64(_digit(text, at)), 2**40), at + ONE
+        value, at = min(10 * value + _value(text, at), 2**40), at + ONE
     return value, at
 
 
@@ -75,7 +80,7 @@ def number(text: np.ndarray, start: Any) -> tuple[float, Any]:
         if text[at] == _POINT:
             is_fraction = True
         elif mantissa < 10**17:
-            mantissa = 10 * mantissa + np.int64(_digit(text, at))
+            mantissa = 10 * mantissa + _value(text, at)
             digits, exponent = digits + 1, exponent - is_fraction
         else:
             exponent += not is_fraction

@@ -47,7 +47,8 @@ class _Parsed(NamedTuple):
     def with_room(cls, size: int) -> "_Parsed":
         """What is not used costs no memory."""
         starts, tags = np.empty(size, np.int64), np.empty((size, 2), np.int64)
-        return cls(starts, np.empty(size, np.int32), *np.empty((3, size)), tags)
+        values, labels, weights = np.empty((3, size))
+        return cls(starts, np.empty(size, np.int32), values, labels, weights, tags)
 
 
 class SparseText(LineSource):
@@ -168,7 +169,7 @@ def _vw_line(text: np.ndarray, at: Any, row: int, mask: int, out: _Parsed) -> An
 
 
 @kernel
-def _parse(text: np.ndarray, is_vw: bool, mask: int, out: _Parsed) -> tuple[int, int]:
+def _parse(text: np.ndarray, is_vw: bool, mask: int, out: _Parsed) -> tuple[int, Any]:
     """Returns the number of rows, and where a line starts that cannot be read, if one does."""
     row, at, out.starts[0] = 0, ONE, 0
     while at < uint64(len(text) - PADDING):
@@ -182,6 +183,6 @@ def _parse(text: np.ndarray, is_vw: bool, mask: int, out: _Parsed) -> tuple[int,
             _vw_line(text, start, row, mask, out) if is_vw else _libsvm_line(text, start, row, out)
         )
         if end == _FAILED:
-            return row, np.int64(at)
+            return row, at
         row, at = row + 1, end + ONE
-    return row, 0
+    return row, uint64(0)

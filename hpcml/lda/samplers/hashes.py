@@ -8,8 +8,10 @@ from numpy import uint64
 from hpcml.kernels.compile import inline, kernel
 from hpcml.kernels.ragged import starts_of
 from hpcml.kernels.random import below
+from hpcml.kernels.tally import Tally
 from hpcml.kernels.vector import aligned_full, choose
 from hpcml.lda.samplers.entries import count_at, one_count, topic_at
+from hpcml.lda.samplers.word import Task, count_token
 from hpcml.lda.tokens import topic_dtype
 
 
@@ -100,6 +102,24 @@ def decrement(table: Hash, place: Any) -> None:
             entries[place], place = entries[later], later
         later = _after(table, later)
     entries[place] = entries[later]
+
+
+@inline
+def document_count(documents: DocumentHashes, token: Any, topic: Any) -> int:
+    """n_dk of the token's document, with the token itself."""
+    table = hash_of(documents, documents.document_of[token])
+    return int(np.int64(count_at(table.entries, probe(table, uint64(topic)))))
+
+
+@inline
+def move_token(task: Task, documents: DocumentHashes, counts: Tally, token: Any, new: Any) -> None:
+    """Give it another topic, in all the counts."""
+    table, old = hash_of(documents, documents.document_of[token]), uint64(task.tokens.topics[token])
+    task.tokens.topics[token] = documents.topics[documents.position_of[token]] = new
+    count_token(task, counts, old, -1)
+    count_token(task, counts, new, 1)
+    increment(table, uint64(new))
+    decrement(table, probe(table, old))
 
 
 @kernel

@@ -17,9 +17,9 @@ from hpcml.kernels.random import bits, uniform, uniform32
 from hpcml.kernels.tally import Tally
 from hpcml.kernels.vector import aligned_full, choose, keep_rolled, prefetch
 from hpcml.lda.samplers.entries import count_at
-from hpcml.lda.samplers.hashes import DocumentHashes, decrement, hash_of, home_of, increment, probe
+from hpcml.lda.samplers.hashes import DocumentHashes, hash_of, home_of, move_token, probe
 from hpcml.lda.samplers.proposal import WordProposal, prepare, propose, weight_of
-from hpcml.lda.samplers.word import Task, add_row, count_token, emit_deltas, word_factor
+from hpcml.lda.samplers.word import Task, add_row, emit_deltas, word_factor
 
 _BATCH = 24  # tokens of a word whose memory is asked for together
 _TOKENS_AHEAD = 32
@@ -174,11 +174,7 @@ def _resample(task: Task, documents: DocumentHashes, state: _State, token: Any, 
             offered *= _over_proposal(task, state, table, old, topic)
         new = choose(uniform32(bits(task.key + token, 2 * step + 1)) * held < offered, topic, new)
     if new != old:
-        task.tokens.topics[token] = documents.topics[documents.position_of[token]] = new
-        count_token(task, state.counts, old, -1)
-        count_token(task, state.counts, new, 1)
-        increment(table, new)
-        decrement(table, probe(table, old))
+        move_token(task, documents, state.counts, token, new)
 
 
 @kernel

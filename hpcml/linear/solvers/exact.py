@@ -20,7 +20,7 @@ class NormalEquations(Solver):
         scatter = objective.rows.scatter(moments, centred=objective.intercept) / moments.weight
         _, gradients = objective.losses(self.points, self.models)
         with blas_threads(objective.rows.threads):
-            tasks = [partial(self._solve, scatter, gradients[i], i) for i in self.models]
+            tasks = [partial(self._solve, scatter, gradients[i], i) for i in range(len(gradients))]
             self.points[:, :-1] = self.world.compute(tasks)
         self.world.agreed(self.points)
         return True

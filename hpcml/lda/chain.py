@@ -1,19 +1,55 @@
 """A sampler on a few documents with a plain matrix for its table, and the truth to hold it to."""
 
+from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
 
+from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
+from hpcml.kernels.random import key_of
 from hpcml.kernels.rows import SparseRows
+from hpcml.lda.samplers import Sampler
 from hpcml.lda.samplers.entries import entry_dtype
 from hpcml.lda.samplers.word import Task, topic_vector
 from hpcml.lda.tokens import Tokens, topic_dtype
 
+_MOST_STATES = 2**16
+Documents = Sequence[Sequence[int]]
+
+
+def posterior_distance(
+    sampler: Sampler,
+    documents: Documents = ((0, 0, 1), (1, 2)),
+    alpha: Sequence[float] = (0.4, 0.9),
+    beta: float = 0.3,
+    sweeps: int = 30_000,
+) -> float:
+    """The total variation between a long chain's states and the posterior, found by enumeration.
+
+    Documents are lists of word numbers. With the defaults, an exact sampler stays under 0.025.
+    """
+    tokens = sum(map(len, documents))
+    if len(alpha) ** tokens > _MOST_STATES:
+        raise InputError(f"There are over {_MOST_STATES:,} states. Give fewer tokens or topics.")
+    chain = Chain(sampler, documents, [0] * tokens, alpha, beta)
+    states = [chain.sweep(key) for key in key_of(np.arange(sweeps))]
+    return distance_from_posterior(states, documents, alpha, beta)
+
 
 class Chain:
-    def __init__(self, sampler, documents, topics, alpha, beta, others=None, dtype=None):
+    def __init__(
+        self,
+        sampler: Sampler,
+        documents: Documents,
+        topics: Any,
+        alpha: Any,
+        beta: float,
+        others: np.ndarray | None = None,
+        dtype: Any = None,
+    ) -> None:
         """`others` holds counts of tokens elsewhere, by word and topic."""
         self.sampler, self.alpha, self.beta = sampler, np.asarray(alpha), beta
         words = np.concatenate(documents)
@@ -39,7 +75,7 @@ class Chain:
         self._alpha = topic_vector(n_topics, alpha)
         self._deltas = self.tokens.room_for_rows(n_topics, 2)
 
-    def sweep(self, key, words=None, mh_steps=2):
+    def sweep(self, key: Any, words: int | None = None, mh_steps: int = 2) -> np.ndarray:
         """Resample the tokens of the first `words` words. Returns all topics, in corpus order."""
         tokens = self.tokens.within(range(words or len(self.counts)))
         rows = SparseRows.from_dense(self.counts[:words])
@@ -53,19 +89,19 @@ class Chain:
         return self.tokens.topics[self.slots]
 
 
-def log_joint(documents, topics, alpha, beta, n_words):
+def log_joint(documents: Documents, topics: Any, alpha: Any, beta: float, n_words: int) -> float:
     by_document, by_word = np.zeros((len(documents), len(alpha))), np.zeros((len(alpha), n_words))
     np.add.at(by_document, (np.repeat(range(len(documents)), list(map(len, documents))), topics), 1)
     np.add.at(by_word, (topics, np.concatenate(documents).astype(int)), 1)
 
-    def polya(counts, prior):
+    def polya(counts: np.ndarray, prior: np.ndarray) -> float:
         rows = gammaln(prior.sum()) - gammaln(counts.sum(axis=1) + prior.sum())
         return rows.sum() + (gammaln(counts + prior) - gammaln(prior)).sum()
 
     return polya(by_document, np.asarray(alpha)) + polya(by_word, np.full(n_words, beta))
 
 
-def distance_from_posterior(states, documents, alpha, beta):
+def distance_from_posterior(states: Any, documents: Documents, alpha: Any, beta: float) -> float:
     """Total variation between the states' frequencies and the enumerated posterior."""
     shape, n_words = [len(alpha)] * len(states[0]), np.concatenate(documents).max() + 1
     exact = np.exp(

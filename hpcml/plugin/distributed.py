@@ -1,0 +1,207 @@
+"""Making an existing training loop distributed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hpcml.errors import STOPPED_EARLY, InputError
+from hpcml.parallel.consensus import average
+from hpcml.parallel.world import world_of
+from hpcml.plugin import nested
+from hpcml.plugin.models import model_of
+from hpcml.plugin.modes import MODES, Mode
+from hpcml.plugin.settings import PluginSettings
+from hpcml.runs.folder import Training, train_in
+from hpcml.runs.metrics import Metrics
+from hpcml.runs.signals import noting_signals
+from hpcml.runs.snapshots import Snapshot, Stream, finish_snapshot, write_arrays
+
+Batch = TypeVar("Batch")
+_OPTIONS = ("every", "rho", "largest", "staleness", "peers", "schedule", "slow_rank", "overwrite")
+
+
+class Distributed:
+    """Keeps the ranks' copies of a model together: a PyTorch module, or a list of numpy arrays.
+
+    Making one is collective over `comm`, by default all ranks, and gives each rank 0's model. Loop
+    over `epochs(n)`, and within that over `batches(...)`. With `run`, a folder, every epoch ends in
+    a snapshot, from which the same script goes on. docs/own-algorithms.md lists the options.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        optimizer: Any = None,
+        *,
+        mode: str = "allreduce",
+        run: str | PathLike[str] | None = None,
+        state: Sequence[Any] = (),
+        comm: Any = None,
+        **options: Any,
+    ) -> None:
+        self._world = world = world_of(comm)
+        self.rank, self.ranks, self._run = world.rank, world.size, run and Path(run)
+        local_rank = world.hosts[: world.rank].count(world.hosts[world.rank])
+        with world.together():
+            if unknown := options.keys() - _OPTIONS:
+                raise InputError(
+                    f"There is no option {min(unknown)}. There are {', '.join(_OPTIONS)}."
+                )
+            self._settings = PluginSettings.of(
+                options | {"mode": mode, "sync": "asp" if mode == "asp" else "ssp"}
+            )
+            if mode == "admm" and self._settings.largest < 1:
+                raise InputError(
+                    "admm merges whole models, so it cannot send only the largest changes."
+                )
+            self._model = model_of(model, optimizer, state, local_rank)
+        self.device, self._shapes = (
+            self._model.device,
+            str([tuple(each.shape) for each in self._model.parameters]),
+        )
+        is_same = len(set(world.allgather(self._shapes))) == 1
+        with world.together():
+            if not is_same:
+                raise InputError("The ranks' models have different shapes.")
+        self._model.load(world.on_root(self._model.state))
+        self._optimizer = optimizer
+        self._mode: Mode | None = None
+        self._examples: float | None = None  # of the batch in hand
+        self._seen = 0.0  # in this epoch
+
+    def epochs(self, n: int) -> Iterator[int]:
+        """Collective. From 0, or from a snapshot, up to n. At the end all ranks agree."""
+        world, stack = self._world, ExitStack()
+        training = self._open_run(stack) if self._run else None
+        resumed = training.resumed if training else None
+        signals = stack.enter_context(noting_signals()) if training else []
+        own = self._restore(resumed) if resumed else None
+        self._mode = mode = MODES[self._settings.mode](self._model, self._settings, world)
+        if own:
+            mode.load(own)
+        self._hook(stack)
+        metrics, stop = Metrics(world, resumed.manifest["metrics"] if resumed else {}), None
+        with stack:
+            for epoch in range(resumed.step if resumed else 0, n):
+                with metrics.charged_to(epoch + 1):
+                    yield epoch
+                    self._end_epoch(mode, must_agree=bool(training) or epoch == n - 1)
+                if training:
+                    self._save(training.path, epoch + 1, mode, metrics, epoch if epoch else None)
+                    stop = epoch < n - 1 and next(filter(None, world.allgather(signals[:1])), None)
+                if stop:
+                    break
+            mode.close()
+        self._mode = None
+        if stop:
+            raise SystemExit(STOPPED_EARLY)
+
+    def batches(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """This rank's, however many. Each counts by its length, or that of its first part."""
+        for batch in batches:
+            self._examples = _length(batch)
+            self._seen += self._examples
+            with self._world.straggling(self._settings.slow_rank):
+                yield batch
+        self._examples = None
+        self._end_epoch(self._active(), must_agree=False)
+
+    @contextmanager
+    def update(self, gradients: Sequence[np.ndarray]) -> Iterator[None]:
+        """For numpy: change the parameters inside it. It may first change `gradients` in place."""
+        if [np.shape(each) for each in gradients] != [
+            each.shape for each in self._model.parameters
+        ]:
+            raise InputError("Give a list with a gradient for each parameter, of the same shape.")
+        self._before_update(gradients)
+        yield
+        self._active().after_update()
+
+    def _active(self) -> Mode:
+        if self._mode is None:
+            raise InputError("Train within a loop over `epochs`.")
+        return self._mode
+
+    def _before_update(self, gradients: Sequence[Any]) -> None:
+        self._active().before_update(gradients, 1.0 if self._examples is None else self._examples)
+
+    def _hook(self, stack: ExitStack) -> None:
+        """So that `optimizer.step()` stays as it is. A parameter with no gradient gets zeros."""
+
+        def before(*_: Any) -> None:
+            for each in self._model.parameters:
+                each.grad = (
+                    each.new_zeros(each.shape) if each.grad is None else each.grad.to_dense()
+                )
+            self._before_update([each.grad for each in self._model.parameters])
+
+        if self._model.device is not None:
+            stack.callback(self._optimizer.register_step_pre_hook(before).remove)
+            stack.callback(
+                self._optimizer.register_step_post_hook(
+                    lambda *_: self._active().after_update()
+                ).remove
+            )
+
+    def _end_epoch(self, mode: Mode, must_agree: bool) -> None:
+        """Buffers, such as batch-norm statistics, are averaged whenever the ranks agree."""
+        mode.end_epoch(must_agree)
+        if self._model.buffers and (must_agree or self._settings.mode not in ("ssp", "asp")):
+            [total] = self._world.sum(np.array([self._seen]))
+            buffers, share = (
+                self._model.flat(self._model.buffers),
+                self._seen / total if total else 0,
+            )
+            if total:
+                # As changes from the root's, so that a constant stays exactly what it is.
+                common = self._world.agreed(buffers.copy())
+                changes = np.where(buffers == common, 0, buffers - np.nan_to_num(common))
+                self._model.assign(
+                    self._model.buffers, common + average(changes, float(share), self._world)
+                )
+            self._seen = 0.0
+
+    def _open_run(self, stack: ExitStack) -> Training:
+        assert self._run
+        training = stack.enter_context(train_in(self._run, "plugin", self._settings, self._world))
+        size = len(self._model.flat(self._model.parameters))
+        training.take_data(self._shapes, f"a model of {size:,} parameters", {})
+        with self._world.together():
+            nested.as_bytes(self._model.state())  # so that a failure comes before the first epoch
+        training.begin()
+        return training
+
+    def _save(
+        self, run: Path, step: int, mode: Mode, metrics: Metrics, previous: int | None
+    ) -> None:
+        outline, arrays = nested.as_bytes(
+            [self._model.state(), self._model.random_state(), mode.state()]
+        )
+        streams = {
+            "outline": Stream.of(outline),
+            "arrays": Stream((sum(map(len, arrays)),), np.uint8, arrays),
+        }
+        draft, files = write_arrays(run, streams, self._world)
+        metrics.collect({})
+        manifest = {"step": step, "files": files, "metrics": metrics.saved()}
+        self._world.on_root(lambda: finish_snapshot(draft, manifest, previous))
+
+    def _restore(self, snapshot: Snapshot) -> Any:
+        """Returns the mode's state. That and the random state belong to one of as many ranks."""
+        saved = snapshot.mapped(self.rank % snapshot.ranks, ["outline", "arrays"])
+        model, random, own = nested.from_bytes(*saved)
+        self._model.load(model)
+        if self.rank < snapshot.ranks:
+            self._model.load_random(random)
+        return own if snapshot.ranks == self.ranks else None
+
+
+def _length(batch: Any) -> float:
+    while isinstance(batch, list | tuple | dict) and batch:
+        batch = next(iter(batch.values() if isinstance(batch, dict) else batch))
+    shape = getattr(batch, "shape", ())
+    return float(shape[0]) if len(shape) else 1.0

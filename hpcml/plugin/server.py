@@ -1,0 +1,72 @@
+"""A thread that serves the other ranks while the user's own code runs."""
+
+import atexit
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from hpcml.parallel.clock import Clock
+from hpcml.parallel.exchange import open_exchange
+from hpcml.parallel.world import World
+from hpcml.runs.settings import SyncSettings
+
+T = TypeVar("T")
+
+
+class Server:
+    """It has a communicator of its own, and makes all MPI calls on it. Making one is collective."""
+
+    def __init__(self, world: World, settings: SyncSettings) -> None:
+        self._stack, self._staleness = ExitStack(), settings.staleness_bound
+        self.world = World(self._stack.enter_context(world.private_comm()))
+        self.exchange = self._stack.enter_context(
+            open_exchange(self.world, settings.peers, settings.schedule)
+        )
+        self.clock = Clock(self.exchange, self._staleness)
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = (
+            queue.SimpleQueue()
+        )
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        if world.size > 1:
+            self._thread.start()
+            atexit.register(self.close)  # a loop that is left early does not close it
+
+    def call(self, action: Callable[[], T]) -> T:
+        """Do it on the thread, and wait."""
+        if not self._thread.is_alive():
+            return action()
+        result = Future[T]()
+        self._calls.put((action, result))
+        return result.result()
+
+    def meet(self) -> None:
+        """Collective, on the thread. Ranks may come after unequal numbers of clocks."""
+        self.clock.retire()
+        self.exchange.settle()
+        self.clock = Clock(self.exchange, self._staleness)
+
+    def close(self) -> None:
+        """Collective."""
+        atexit.unregister(self.close)
+        self.call(self.meet)
+        if self._thread.is_alive():
+            self._calls.put(None)
+            self._thread.join()
+        self._stack.close()
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                call = self._calls.get(timeout=self.world.serve())
+            except queue.Empty:
+                continue
+            if call is None:
+                return
+            action, result = call
+            try:
+                result.set_result(action())
+            except Exception as error:
+                result.set_exception(error)

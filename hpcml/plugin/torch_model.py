@@ -1,0 +1,66 @@
+"""The only importer of PyTorch. Tensors on a GPU pass through the host's memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from hpcml.errors import InputError
+from hpcml.plugin.models import ArrayModel
+from hpcml.plugin.nested import mapped
+
+
+class TorchModel(ArrayModel):
+    """`state` has more objects with a `state_dict`, such as a learning-rate scheduler."""
+
+    def __init__(self, module: Any, optimizer: Any, state: Sequence[Any], local_rank: int) -> None:
+        if optimizer is None:
+            raise InputError("Give the module's optimizer too.")
+        if any(each.is_cuda for each in module.parameters()):
+            torch.cuda.set_device(local_rank % torch.cuda.device_count())
+            module.cuda()
+        self.parameters = [
+            each
+            for group in optimizer.param_groups
+            for each in group["params"]
+            if each.requires_grad
+        ]
+        self.buffers = [each for each in module.buffers() if each.is_floating_point()]
+        self.device = self.parameters[0].device
+        self._holders = [module, optimizer, *state]
+
+    def flat(self, arrays: Sequence[Any]) -> np.ndarray:
+        parts = [each.detach().to_dense().reshape(-1) for each in arrays]
+        return _as_array(torch.cat(parts)) if parts else np.zeros(0, np.float32)
+
+    @torch.no_grad()
+    def assign(self, arrays: Sequence[Any], flat: np.ndarray) -> None:
+        parts = torch.from_numpy(flat).to(self.device).split([each.numel() for each in arrays])
+        for tensor, values in zip(arrays, parts, strict=False):
+            tensor.copy_(values.view_as(tensor))
+
+    def state(self) -> Any:
+        return mapped(
+            [each.state_dict() for each in self._holders],
+            torch.Tensor,
+            lambda x: _as_array(x).copy(),
+        )
+
+    def load(self, state: Any) -> None:
+        for holder, own in zip(self._holders, mapped(state, np.ndarray, torch.tensor), strict=True):
+            holder.load_state_dict(own)
+
+    def random_state(self) -> Any:
+        on_gpu = [torch.cuda.get_rng_state()] if self.parameters[0].is_cuda else []
+        return [each.numpy() for each in (torch.get_rng_state(), *on_gpu)]
+
+    def load_random(self, state: Any) -> None:
+        torch.set_rng_state(torch.tensor(state[0]))
+        if self.parameters[0].is_cuda and len(state) > 1:
+            torch.cuda.set_rng_state(torch.tensor(state[1]))
+
+
+def _as_array(tensor: Any) -> np.ndarray:
+    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    return (tensor.float() if is_narrow else tensor).detach().cpu().numpy()

@@ -1,0 +1,51 @@
+"""test_examples.py runs these on several ranks, since they need PyTorch."""
+
+import pytest
+import torch
+from torch import nn
+
+import hpcml
+from hpcml.parallel.world import World
+from tests.plugin.test_numpy_loops import X, Y, batches_of
+
+pytestmark = pytest.mark.mpi
+torch.set_num_threads(1)
+
+
+def trained(batches, epochs, seed=0, noisy=False, **options):
+    torch.manual_seed(seed)
+    middle = [nn.BatchNorm1d(9), nn.Dropout(0.2)] if noisy else []
+    model = nn.Sequential(nn.Linear(300, 9), *middle, nn.Tanh(), nn.Linear(9, 1)).double()
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    decay = torch.optim.lr_scheduler.MultiStepLR(optimizer, [1, 3])
+    job = hpcml.Distributed(model, optimizer, state=[decay], **options)
+    for _ in job.epochs(epochs):
+        for x, y in job.batches((torch.tensor(X[rows]), torch.tensor(Y[rows])) for rows in batches):
+            optimizer.zero_grad()
+            nn.functional.mse_loss(model(x)[:, 0], y).backward()
+            optimizer.step()
+        decay.step()
+    return {name: value for name, value in model.state_dict().items() if value.is_floating_point()}
+
+
+def test_allreduce_is_one_rank_on_the_joined_batches(world):
+    everyone = [batches_of(rank, world.size) for rank in range(world.size)]
+    joined = [[row for own in everyone if i < len(own) for row in own[i]] for i in range(11)]
+    torch.testing.assert_close(
+        trained(everyone[world.rank], 3, world.rank), trained(joined, 3, comm=World().comm)
+    )
+
+
+@pytest.mark.parametrize("mode", ["ssp", "asp", "admm"])
+def test_ranks_end_with_the_same_parameters_and_buffers(world, mode):
+    state = trained(batches_of(world.rank, world.size), 2, world.rank, noisy=True, mode=mode)
+    torch.testing.assert_close(state, world.allgather(state)[0], rtol=0, atol=0)
+    assert state["1.running_mean"].abs().min() > 0
+
+
+@pytest.mark.parametrize("mode", ["allreduce", "average", "admm"])
+def test_a_resumed_loop_has_the_same_bits(world, folder, mode):
+    batches, options = batches_of(world.rank, world.size), {"noisy": True, "mode": mode}
+    trained(batches, 2, world.rank, run=folder, **options)
+    resumed = trained(batches, 4, 99, run=folder, **options)
+    torch.testing.assert_close(resumed, trained(batches, 4, world.rank, **options), rtol=0, atol=0)
