@@ -18,6 +18,7 @@ NAMES = (
     "limits",
     "linear",
     "trees",
+    "prediction",
     "word2vec",
     "plugin",
 )

@@ -1,7 +1,7 @@
 """python cnn_job.py OPTIONS: the example's network, by hpcml or by DistributedDataParallel.
 
-Rank 0 prints the seconds of training after which it had the goal's accuracy, if there is a goal, and
-the final accuracy. Its copies of the model are scored afterwards, so that scoring takes no time.
+Rank 0 prints the final accuracy, and the seconds of training after which it had the goal's. Its
+copies of the model are scored afterwards, so that scoring takes no time.
 """
 
 import copy

@@ -40,7 +40,7 @@ def measure(folder: Path) -> Iterator[str]:
         command = [*launcher, sys.executable, Path(__file__).with_name("table_job.py"), kind]
         return float(run(command, cores=2, **environment).output)
 
-    yield "The CNN of examples/cnn.py on Fashion-MNIST, with a core and batches of 64 for each rank.\n"
+    yield "The CNN of examples/cnn.py on Fashion-MNIST, with a core and batches of 64 a rank.\n"
     yield table_head("3 epochs", "training", "accuracy", "below one rank's")
     alone, seconds = train([], epochs=3), {}
     yield row("one rank", f"{alone['seconds']:.1f} s", f"{alone['accuracy']:.4f}", "")
@@ -67,7 +67,8 @@ def measure(folder: Path) -> Iterator[str]:
             f"{result['accuracy']:.4f}",
             at_most(points, 1, " points"),
         )
-    yield f"\n`allreduce` against DistributedDataParallel: {at_least(seconds['DistributedDataParallel'] / seconds['`allreduce`'], 1)}.\n"
+    lead = seconds["DistributedDataParallel"] / seconds["`allreduce`"]
+    yield f"\n`allreduce` against DistributedDataParallel: {at_least(lead, 1)}.\n"
 
     def race(what: str, slow: dict, quick: dict, target: float) -> str:
         times = [each["reached"] or float("inf") for each in (slow, quick)]

@@ -9,7 +9,7 @@ import hpcml
 
 
 def dense() -> float:
-    """The bits a second that rank 0 gets from the other rank and adds to it, the slower of the two."""
+    """The bits a second that rank 0 gets from the other rank, or adds to it if that is less."""
     from hpcml.parallel.ownership import owners_of
 
     with hpcml.Table(2**16, 256, sync="asp") as table:

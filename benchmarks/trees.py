@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import hpcml
 from benchmarks import table_data
-from benchmarks.measure import at_least, at_most, row, run_hpcml, run_peer, table_head, timed
+from benchmarks.measure import at_least, at_most, row, run_hpcml, run_peer, table_head
 
 
 class Case(NamedTuple):
@@ -48,37 +48,40 @@ def _flights() -> tuple[Any, Any]:
     ), test
 
 
-def measure(folder: Path) -> Iterator[str]:
+def cases() -> list[Case]:
     (features, flights), (pixels, labels) = _flights(), table_data.fashion()
-    classes = {"num_class": 10}
+    narrow = Case(
+        name="flights, 100 trees of 63 leaves (AUC)",
+        path=table_data.flights_parquet().train,
+        label="label",
+        trees=100,
+        leaves=63,
+        options=["--loss", "logistic", "--ignore", "delay"],
+        lightgbm={"objective": "binary"},
+        xgboost={"objective": "binary:logistic"},
+        test=features,
+        truth=flights["label"],
+    )
+    wide = Case(
+        name="fashion, 200 trees of 31 leaves (accuracy)",
+        path=pixels.train,
+        label=labels.train,
+        trees=20,
+        leaves=31,
+        options=["--loss", "softmax"],
+        lightgbm={"objective": "multiclass", "num_class": 10},
+        xgboost={"objective": "multi:softprob", "num_class": 10},
+        test=np.load(pixels.test),
+        truth=np.load(labels.test),
+    )
+    return [narrow, wide]
+
+
+def measure(folder: Path) -> Iterator[str]:
     yield "Whole commands from file to model, binning included. A lead is over the fastest peer.\n"
-    for case in (
-        Case(
-            "flights, 100 trees of 63 leaves (AUC)",
-            table_data.flights_parquet().train,
-            "label",
-            100,
-            63,
-            ["--loss", "logistic", "--ignore", "delay"],
-            {"objective": "binary"},
-            {"objective": "binary:logistic"},
-            features,
-            flights["label"],
-        ),
-        Case(
-            "fashion, 200 trees of 31 leaves (accuracy)",
-            pixels.train,
-            labels.train,
-            20,
-            31,
-            ["--loss", "softmax"],
-            {"objective": "multiclass"} | classes,
-            {"objective": "multi:softprob"} | classes,
-            np.load(pixels.test),
-            np.load(labels.test),
-        ),
-    ):
+    for case in cases():
         yield from _compare(case, folder)
+    features, flights = _flights()
     yield from _heavy_tails(features, flights["delay"], folder)
 
 
@@ -104,7 +107,7 @@ def _compare(case: Case, folder: Path) -> Iterator[str]:
         if job == "xgboost":
             outputs = xgboost.Booster(model_file=model).inplace_predict(case.test)
         else:
-            predicting, outputs = timed(lightgbm.Booster(model_file=model).predict, case.test)
+            outputs = lightgbm.Booster(model_file=model).predict(case.test)
         fastest, qualities[name] = np.minimum(fastest, seconds), case.quality(outputs)
         yield row(name, *(f"{each:.1f} s" for each in seconds), f"{qualities[name]:.4f}")
 
@@ -120,12 +123,7 @@ def _compare(case: Case, folder: Path) -> Iterator[str]:
     yield row("hpcml", *map(lead, ours, fastest), f"{quality:.4f}")
     yield row("hpcml, 2 ranks", "", lead(on_ranks, fastest[1]), "the same")
     shortfall = round(max(qualities.values()) - quality, 4)
-    own = timed(model.predict_proba, case.test)[0]
-    yield (
-        f"\nQuality below the best peer's: {at_most(shortfall, 0.002)}. "
-        f"Predicting the test rows on two cores takes {own:.2f} s, against LightGBM's "
-        f"{predicting:.2f} s: {at_least(predicting / own, 2)}.\n"
-    )
+    yield f"\nQuality below the best peer's: {at_most(shortfall, 0.002)}.\n"
 
 
 def _heavy_tails(features: Any, delays: Any, folder: Path) -> Iterator[str]:

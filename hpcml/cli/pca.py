@@ -63,15 +63,15 @@ def scree(run: Path, output: Path | None) -> None:
     if output and output.suffix.lower() not in _PICTURES:
         raise click.BadParameter(f"must end in {', '.join(_PICTURES)}", param_hint="-o")
     model = _saved()(run, world := job_world())
-    if world.is_root:
-        print("component\tvariance\tshare\tcumulative")
-        for row in zip(
-            model.names, model.variances, model.shares, model.shares.cumsum(), strict=True
-        ):
-            print("{}\t{:.8g}\t{:.4%}\t{:.4%}".format(*row))
     if output:
         from hpcml.pca.scree import draw_scree
 
         write_from_root(
             output, model.run, world, partial(draw_scree, model.shares, output.suffix.lower()[1:])
         )
+    if world.is_root:
+        print("component\tvariance\tshare\tcumulative")
+        for row in zip(
+            model.names, model.variances, model.shares, model.shares.cumsum(), strict=True
+        ):
+            print("{}\t{:.8g}\t{:.4%}\t{:.4%}".format(*row))

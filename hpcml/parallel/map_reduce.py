@@ -60,14 +60,22 @@ def map_reduce(
     world, pairs = world_of(comm), (pair for item in items for pair in mapper(item))
     own = Keyed(Strings.of([]), [np.zeros(0)])
     with world.together():
+        if not isinstance(combine, np.ufunc):
+            raise InputError(
+                "`combine` must be a numpy function such as numpy.add or numpy.maximum."
+            )
         while batch := list(islice(pairs, max(_BATCH_PAIRS, own.keys.size()))):
             keys, values = zip(*batch, strict=True)
-            if (
-                set(map(type, keys)) - {str, np.str_}
-                or (array := np.array(values)).dtype.kind not in "iuf"
-            ):
-                raise InputError("The mapper must give pairs of a text and a number or an array.")
-            own = combined([own, Keyed(Strings.of(keys), [array])], [combine])
+            try:
+                array = np.array(values)
+            except ValueError:  # unequal shapes
+                array = np.array(None)
+            if set(map(type, keys)) - {str, np.str_} or array.dtype.kind not in "biuf":
+                raise InputError(
+                    "The mapper must give pairs of a text and a number, or an array of one shape."
+                )
+            wide = array.astype(float if array.dtype.kind == "f" else np.int64)
+            own = combined([own, Keyed(Strings.of(keys), [wide])], [combine])
     result = reduce_by_key(own, [combine], world)
     shares = world.allgather(result) if everywhere else [result]
     return {

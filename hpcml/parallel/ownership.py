@@ -40,7 +40,7 @@ def group_by_owner(keys: np.ndarray, ranks: int) -> dict[int, np.ndarray]:
 
 
 def _as_keys(keys: np.ndarray) -> np.ndarray:
-    return np.require(keys, np.int64, "CW")
+    return np.require(keys, np.int64, ["C", "W"])
 
 
 @kernel

@@ -12,6 +12,7 @@ from hpcml.errors import STOPPED_EARLY, InputError
 from hpcml.parallel.consensus import average
 from hpcml.parallel.world import world_of
 from hpcml.plugin import nested
+from hpcml.plugin.leaving import guard_against_leaving
 from hpcml.plugin.models import model_of
 from hpcml.plugin.modes import MODES, Mode
 from hpcml.plugin.settings import PluginSettings
@@ -21,7 +22,17 @@ from hpcml.runs.signals import noting_signals
 from hpcml.runs.snapshots import Snapshot, Stream, finish_snapshot, write_arrays
 
 Batch = TypeVar("Batch")
-_OPTIONS = ("every", "rho", "largest", "staleness", "peers", "schedule", "slow_rank", "overwrite")
+_OPTIONS = (
+    "every",
+    "rho",
+    "largest",
+    "staleness",
+    "peers",
+    "schedule",
+    "slow_rank",
+    "stall_seconds",
+    "overwrite",
+)
 
 
 class Distributed:
@@ -44,7 +55,7 @@ class Distributed:
         **options: Any,
     ) -> None:
         self._world = world = world_of(comm)
-        self.rank, self.ranks, self._run = world.rank, world.size, run and Path(run)
+        self.rank, self.ranks, self._run = world.rank, world.size, Path(run) if run else None
         local_rank = world.hosts[: world.rank].count(world.hosts[world.rank])
         with world.together():
             if unknown := options.keys() - _OPTIONS:
@@ -75,40 +86,53 @@ class Distributed:
 
     def epochs(self, n: int) -> Iterator[int]:
         """Collective. From 0, or from a snapshot, up to n. At the end all ranks agree."""
-        world, stack = self._world, ExitStack()
-        training = self._open_run(stack) if self._run else None
-        resumed = training.resumed if training else None
-        signals = stack.enter_context(noting_signals()) if training else []
-        own = self._restore(resumed) if resumed else None
-        self._mode = mode = MODES[self._settings.mode](self._model, self._settings, world)
-        if own:
-            mode.load(own)
-        self._hook(stack)
-        metrics, stop = Metrics(world, resumed.manifest["metrics"] if resumed else {}), None
-        with stack:
+        with ExitStack() as stack:
+            training = self._open_run(stack) if self._run else None
+            resumed = training.resumed if training else None
+            signals = stack.enter_context(noting_signals()) if training else []
+            own = self._restore(resumed) if resumed else None
+            self._start_mode()
+            if own:
+                self._active().load(own)
+            self._hook(stack)
+            metrics, stop = (
+                Metrics(self._world, resumed.manifest["metrics"] if resumed else {}),
+                False,
+            )
+            leave, is_early = guard_against_leaving(self._world, self._settings.stall_seconds), True
+            stack.callback(lambda: leave(is_early))
             for epoch in range(resumed.step if resumed else 0, n):
                 with metrics.charged_to(epoch + 1):
                     yield epoch
-                    self._end_epoch(mode, must_agree=bool(training) or epoch == n - 1)
+                    self._end_epoch(must_agree=bool(training) or epoch == n - 1)
                 if training:
-                    self._save(training.path, epoch + 1, mode, metrics, epoch if epoch else None)
-                    stop = epoch < n - 1 and next(filter(None, world.allgather(signals[:1])), None)
+                    self._save(training.path, epoch + 1, metrics)
+                    stop = epoch < n - 1 and any(self._world.allgather(bool(signals)))
                 if stop:
                     break
-            mode.close()
-        self._mode = None
+            self._active().close()
+            self._mode, is_early = None, False
         if stop:
             raise SystemExit(STOPPED_EARLY)
 
     def batches(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """This rank's, however many. Each counts by its length, or that of its first part."""
+        """Collective, though ranks may have unequal numbers. Each counts by its length."""
+        if self._have_parameters_changed():  # as when a layer is frozen, or no longer is
+            self._end_epoch(must_agree=True)
+            self._active().close()
+            self._start_mode()
+        unmerged = self._model.unmerged_sum()
         for batch in batches:
             self._examples = _length(batch)
             self._seen += self._examples
             with self._world.straggling(self._settings.slow_rank):
                 yield batch
         self._examples = None
-        self._end_epoch(self._active(), must_agree=False)
+        if self._model.unmerged_sum() != unmerged:
+            raise InputError(
+                "Something other than the given optimizer has changed the module's parameters."
+            )
+        self._end_epoch(must_agree=False)
 
     @contextmanager
     def update(self, gradients: Sequence[np.ndarray]) -> Iterator[None]:
@@ -133,6 +157,8 @@ class Distributed:
         """So that `optimizer.step()` stays as it is. A parameter with no gradient gets zeros."""
 
         def before(*_: Any) -> None:
+            if self._have_parameters_changed():
+                raise InputError("Freeze, unfreeze or add parameters before a loop over `batches`.")
             for each in self._model.parameters:
                 each.grad = (
                     each.new_zeros(each.shape) if each.grad is None else each.grad.to_dense()
@@ -147,39 +173,49 @@ class Distributed:
                 ).remove
             )
 
-    def _end_epoch(self, mode: Mode, must_agree: bool) -> None:
-        """Buffers, such as batch-norm statistics, are averaged whenever the ranks agree."""
-        mode.end_epoch(must_agree)
-        if self._model.buffers and (must_agree or self._settings.mode not in ("ssp", "asp")):
-            [total] = self._world.sum(np.array([self._seen]))
-            buffers, share = (
-                self._model.flat(self._model.buffers),
-                self._seen / total if total else 0,
-            )
-            if total:
-                # As changes from the root's, so that a constant stays exactly what it is.
-                common = self._world.agreed(buffers.copy())
-                changes = np.where(buffers == common, 0, buffers - np.nan_to_num(common))
-                self._model.assign(
-                    self._model.buffers, common + average(changes, float(share), self._world)
-                )
-            self._seen = 0.0
+    def _start_mode(self) -> None:
+        self._model.parameters = self._model.current_parameters()
+        self._mode = MODES[self._settings.mode](self._model, self._settings, self._world)
+
+    def _have_parameters_changed(self) -> bool:
+        model = self._model
+        return list(map(id, model.current_parameters())) != list(map(id, model.parameters))
+
+    def _end_epoch(self, must_agree: bool) -> None:
+        """Only `asp` lets a rank run on into the next."""
+        must_agree = must_agree or self._settings.mode != "asp"
+        self._active().end_epoch(must_agree)
+        if must_agree and self._model.buffers:
+            self._average_buffers()
+
+    def _average_buffers(self) -> None:
+        """As changes from the root's, so that a constant stays exactly what it is."""
+        [total], seen, self._seen = self._world.sum(np.array([self._seen])), self._seen, 0.0
+        floats = [each for each in self._model.buffers if each.is_floating_point()]
+        counters = [each for each in self._model.buffers if not each.is_floating_point()]
+        own = self._model.flat(floats)
+        common = self._world.agreed(own.copy())
+        changes = np.where(own == common, 0, own - np.nan_to_num(common))
+        self._model.assign(
+            floats, common + average(changes, float(seen / (total or 1)), self._world)
+        )
+        self._model.assign(counters, self._world.agreed(self._model.flat(counters)))
 
     def _open_run(self, stack: ExitStack) -> Training:
         assert self._run
         training = stack.enter_context(train_in(self._run, "plugin", self._settings, self._world))
         size = len(self._model.flat(self._model.parameters))
-        training.take_data(self._shapes, f"a model of {size:,} parameters", {})
+        parts = len(self._model.state())
+        summary = f"a model of {size:,} parameters, whose state has {parts} parts"
+        training.take_data(f"{self._shapes} {parts}", summary, {})
         with self._world.together():
             nested.as_bytes(self._model.state())  # so that a failure comes before the first epoch
         training.begin()
         return training
 
-    def _save(
-        self, run: Path, step: int, mode: Mode, metrics: Metrics, previous: int | None
-    ) -> None:
+    def _save(self, run: Path, step: int, metrics: Metrics) -> None:
         outline, arrays = nested.as_bytes(
-            [self._model.state(), self._model.random_state(), mode.state()]
+            [self._model.state(), self._model.random_state(), self._active().state()]
         )
         streams = {
             "outline": Stream.of(outline),
@@ -188,7 +224,7 @@ class Distributed:
         draft, files = write_arrays(run, streams, self._world)
         metrics.collect({})
         manifest = {"step": step, "files": files, "metrics": metrics.saved()}
-        self._world.on_root(lambda: finish_snapshot(draft, manifest, previous))
+        self._world.on_root(lambda: finish_snapshot(draft, manifest, step - 1))
 
     def _restore(self, snapshot: Snapshot) -> Any:
         """Returns the mode's state. That and the random state belong to one of as many ranks."""
@@ -201,7 +237,11 @@ class Distributed:
 
 
 def _length(batch: Any) -> float:
-    while isinstance(batch, list | tuple | dict) and batch:
-        batch = next(iter(batch.values() if isinstance(batch, dict) else batch))
-    shape = getattr(batch, "shape", ())
+    """Of a tuple, a dictionary or a list of arrays, it is that of the first part."""
+    if isinstance(batch, dict) and batch:
+        return _length(next(iter(batch.values())))
+    if isinstance(batch, list | tuple) and batch:
+        is_parts = isinstance(batch, tuple) or getattr(batch[0], "ndim", 0) > 0
+        return _length(batch[0]) if is_parts else float(len(batch))
+    shape: Any = getattr(batch, "shape", ())
     return float(shape[0]) if len(shape) else 1.0

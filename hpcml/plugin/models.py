@@ -1,26 +1,44 @@
 """A user's model as flat vectors: a list of numpy arrays, or a PyTorch module."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from hpcml.errors import InputError
 
 
 class ArrayModel:
-    """The arrays are read and changed in place. `state` has more of them, such as momenta."""
+    """The arrays are read and changed in place."""
 
     device: Any = None
 
     def __init__(self, parameters: Any, state: Sequence[Any]) -> None:
-        self.parameters, self.buffers, self._state = list(parameters), list[Any](), list(state)
+        self.parameters = list(parameters) if isinstance(parameters, Iterable) else []
         is_float = [
             isinstance(each, np.ndarray) and each.dtype.kind == "f" for each in self.parameters
         ]
         if not (is_float and all(is_float)) or isinstance(parameters, np.ndarray):
             raise InputError("Give a PyTorch module, or a list of numpy arrays of floats.")
+        self._holders = [*self.parameters, *state]
+
+    @property
+    def buffers(self) -> list[Any]:
+        return []
+
+    def current_parameters(self) -> list[Any]:
+        """Those that updates now change. `parameters` are those that the ranks merge."""
+        return self.parameters
+
+    def fingerprint(self) -> str:
+        """Of what must be the same for ranks to take the same update."""
+        return xxhash.xxh3_64_hexdigest(self.flat(self.parameters).data)
+
+    def unmerged_sum(self) -> float:
+        """Of the trainable values that are not among the parameters."""
+        return 0.0
 
     def flat(self, arrays: Sequence[Any]) -> np.ndarray:
         """A copy, as float32 or wider."""
@@ -33,11 +51,20 @@ class ArrayModel:
 
     def state(self) -> Any:
         """All that training depends on, as nested lists, dictionaries, numbers and arrays."""
-        return [each.copy() for each in self.parameters + self._state]
+        return [
+            each.copy() if isinstance(each, np.ndarray) else each.state_dict()
+            for each in self._holders
+        ]
 
     def load(self, state: Any) -> None:
-        for array, values in zip(self.parameters + self._state, state, strict=True):
-            array[...] = values
+        for holder, own in zip(self._holders, state, strict=True):
+            if isinstance(holder, np.ndarray):
+                holder[...] = own
+            else:
+                holder.load_state_dict(self._native(own))
+
+    def _native(self, state: Any) -> Any:
+        return state
 
     def random_state(self) -> Any:
         return None
@@ -47,6 +74,8 @@ class ArrayModel:
 
 
 def model_of(model: Any, optimizer: Any, state: Sequence[Any], local_rank: int) -> ArrayModel:
+    if not all(isinstance(each, np.ndarray) or hasattr(each, "load_state_dict") for each in state):
+        raise InputError("`state` must be a list of numpy arrays, and objects with a state_dict.")
     torch = sys.modules.get("torch")
     if torch and isinstance(model, torch.nn.Module):
         from hpcml.plugin.torch_model import TorchModel

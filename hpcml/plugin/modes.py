@@ -75,7 +75,9 @@ class Mode:
         return {"unsent": self.unsent}
 
     def load(self, state: dict[str, np.ndarray]) -> None:
-        self.unsent = state["unsent"]
+        self.unsent = (
+            state["unsent"] if len(state["unsent"]) == len(self.parameters) else self.unsent
+        )
 
     def close(self) -> None:
         """Collective."""
@@ -109,14 +111,14 @@ class Allreduce(Mode):
             self.model.assign(self._gradients, mean)
 
     def end_epoch(self, must_agree: bool) -> None:
-        """Ranks that stopped early have missed updates, and copy one that has not."""
+        """Ranks that stopped early, or whose learning rates have parted, copy the leader."""
         updates = self.updates
         super().end_epoch(must_agree)
-        counts = self.world.allgather(updates)
-        if min(counts) < max(counts):
-            leader = counts.index(max(counts))
+        marks = self.world.allgather((updates, self.model.fingerprint()))
+        if len(set(marks)) > 1:
+            leader = max(range(len(marks)), key=lambda rank: marks[rank][0])
             state = self.world.allgather(self.model.state() if self.world.rank == leader else None)
-            if updates < max(counts):
+            if marks[self.world.rank] != marks[leader]:
                 self.model.load(state[leader])
 
 
@@ -154,7 +156,8 @@ class Consensus(Mode):
         return {"dual": self._admm.dual}
 
     def load(self, state: dict[str, np.ndarray]) -> None:
-        self._admm.dual = state["dual"]
+        if len(state["dual"]) == len(self._admm.dual):  # or else other layers were frozen then
+            self._admm.dual = state["dual"]
         self._anchor = self._admm.anchor
 
 

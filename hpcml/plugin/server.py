@@ -20,6 +20,8 @@ class Server:
     """It has a communicator of its own, and makes all MPI calls on it. Making one is collective."""
 
     def __init__(self, world: World, settings: SyncSettings) -> None:
+        # mpi4py's first such call holds the GIL while it waits, which would stop the thread.
+        world.comm.allreduce(0)
         self._stack, self._staleness = ExitStack(), settings.staleness_bound
         self.world = World(self._stack.enter_context(world.private_comm()))
         self.exchange = self._stack.enter_context(
@@ -36,11 +38,15 @@ class Server:
 
     def call(self, action: Callable[[], T]) -> T:
         """Do it on the thread, and wait."""
-        if not self._thread.is_alive():
-            return action()
+        return self.start(action).result()
+
+    def start(self, action: Callable[[], T]) -> Future[T]:
         result = Future[T]()
-        self._calls.put((action, result))
-        return result.result()
+        if self._thread.is_alive():
+            self._calls.put((action, result))
+        else:
+            result.set_result(action())
+        return result
 
     def meet(self) -> None:
         """Collective, on the thread. Ranks may come after unequal numbers of clocks."""

@@ -17,12 +17,15 @@ from hpcml.parallel.ownership import Shard, group_by_owner
 from hpcml.parallel.stores import DenseStore
 from hpcml.parallel.world import world_of
 from hpcml.plugin import table_files
+from hpcml.plugin.leaving import guard_against_leaving
 from hpcml.plugin.rules import RULES, OwnRule, Proposals, row_by_row
 from hpcml.plugin.server import Server
 from hpcml.plugin.stores import ObjectStore, SparseStore, ValueRows
 from hpcml.runs.settings import SyncSettings
 
 Block = TypeVar("Block")
+_FRACTIONAL = ("average", "weighted-sum", "histogram")
+_OPEN: list["Table"] = []
 
 
 class Table:
@@ -58,7 +61,9 @@ class Table:
             self._check(merge, start, settings, shapes)
         self._shard, self._lockstep = Shard(rows, world.rank, world.size), settings.lockstep
         self._store = self._new_store(start)
-        self._server, self._is_open = Server(world, settings), True
+        self._server, self._comm = Server(world, settings), world.comm
+        self._leave = guard_against_leaving(world, settings.stall_seconds)
+        _OPEN.append(self)
         atexit.register(self.close)
         self._table = self._server.call(
             lambda: engine.Table(self._server.exchange, self._shard, self._store, False)
@@ -78,6 +83,8 @@ class Table:
             and not settings.lockstep,
             "Sparse rows are merged by sum, and start empty.": self._is_sparse
             and (self._rule or start),
+            "This rule makes fractions, so it needs floats.": merge in _FRACTIONAL
+            and self.dtype.kind == "i",
             "Objects need a function for merge.": self.dtype == object and not callable(merge),
             "dtype must be float32, float64, int32, int64 or object.": self.dtype.char
             not in "fdilqO",
@@ -158,8 +165,14 @@ class Table:
             self._since_fetch = [each for each in self._since_fetch if each is not changes]
 
     def barrier(self) -> None:
-        """Collective. Afterwards every rank's adds so far are in the table."""
-        self._call(self._meet)
+        """Collective. Afterwards all adds so far are in, also in the same ranks' other tables.
+
+        Otherwise a rank that waits here would hold up those that still take clocks on another.
+        """
+        self._check_open()
+        others = [table for table in _OPEN if table._comm == self._comm]
+        for meeting in [table._server.start(table._meet) for table in others]:
+            meeting.result()
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Collective. Write a snapshot there. The one before it is kept too."""
@@ -193,23 +206,30 @@ class Table:
 
     def close(self) -> None:
         """Collective."""
-        if self._is_open:
+        if self in _OPEN:
             atexit.unregister(self.close)
             self.barrier()
             self._server.close()
-            self._is_open = False
+            self._leave(False)
+            _OPEN.remove(self)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: Any, error: Any, _: Any) -> None:
         if error is None or self.ranks == 1 or getattr(error, "shared", False):
-            self.close()  # otherwise the others are not coming, and the error must end the job
+            self.close()
+        elif self in _OPEN:  # the others may not be coming
+            self._leave(True)
+            self._leave = lambda _: None
 
     def _call(self, action: Callable[[], Any]) -> Any:
-        if not self._is_open:
-            raise InputError("The table is closed.")
+        self._check_open()
         return self._server.call(action)
+
+    def _check_open(self) -> None:
+        if self not in _OPEN:
+            raise InputError("The table is closed.")
 
     def _description(self) -> dict[str, Any]:
         if self.dtype == object:
@@ -266,13 +286,17 @@ class Table:
                 else values
             )
         if not rows and not values.shape[0]:
-            return values.reshape(shape).astype(self.dtype)
+            empty = np.zeros(shape, self.dtype)
+            return scipy_sparse.csr_array(empty) if self._is_sparse else empty
         if values.shape != shape or not np.can_cast(values.dtype, self.dtype, casting):
             raise InputError(
                 f"The values must be {self.dtype} of shape {shape}, "
                 f"not {values.dtype} of {values.shape}."
             )
-        return values.astype(self.dtype, copy=False)
+        converted = values.astype(self.dtype, copy=False)
+        if self.dtype.kind == "i" and converted is not values and (converted != values).sum():
+            raise InputError(f"A value does not fit in {self.dtype}.")
+        return converted
 
     def _as_rows(self, values: Any) -> Any:
         if self._is_sparse:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from hpcml.errors import InputError
+from hpcml.kernels.rows import DenseRows
 from hpcml.parallel.ownership import Shard, group_by_owner
+from hpcml.parallel.stores import DenseStore
 from hpcml.parallel.table import Table, in_key_order
 from hpcml.parallel.world import World
 from hpcml.runs.snapshots import (
@@ -35,10 +37,10 @@ def save(
 
     previous, store = world.on_root(prepare), table.store
     rows = (
-        store.read(np.arange(table.shard.size))
-        if description["sparse"]
-        else store.rows_type(store.values)
-    )  # type: ignore[attr-defined]
+        DenseRows(store.values)
+        if isinstance(store, DenseStore)
+        else store.read(np.arange(table.shard.size))
+    )
     draft, files = write_arrays(
         folder, {name: Stream.of(array) for name, array in rows._asdict().items()}, world
     )

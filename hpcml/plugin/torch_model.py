@@ -12,23 +12,37 @@ from hpcml.plugin.nested import mapped
 
 
 class TorchModel(ArrayModel):
-    """`state` has more objects with a `state_dict`, such as a learning-rate scheduler."""
-
     def __init__(self, module: Any, optimizer: Any, state: Sequence[Any], local_rank: int) -> None:
         if optimizer is None:
             raise InputError("Give the module's optimizer too.")
         if any(each.is_cuda for each in module.parameters()):
             torch.cuda.set_device(local_rank % torch.cuda.device_count())
             module.cuda()
-        self.parameters = [
-            each
-            for group in optimizer.param_groups
-            for each in group["params"]
-            if each.requires_grad
-        ]
-        self.buffers = [each for each in module.buffers() if each.is_floating_point()]
-        self.device = self.parameters[0].device
-        self._holders = [module, optimizer, *state]
+        self._module, self._optimizer, self._holders = (
+            module,
+            optimizer,
+            [module, optimizer, *state],
+        )
+        self.parameters = self.current_parameters()
+        self.device = optimizer.param_groups[0]["params"][0].device
+
+    @property
+    def buffers(self) -> list[Any]:
+        return list(self._module.buffers())
+
+    def current_parameters(self) -> list[Any]:
+        groups = self._optimizer.param_groups
+        return [each for group in groups for each in group["params"] if each.requires_grad]
+
+    def fingerprint(self) -> str:
+        return (
+            f"{super().fingerprint()} {[group.get('lr') for group in self._optimizer.param_groups]}"
+        )
+
+    def unmerged_sum(self) -> float:
+        merged = set(map(id, self.parameters))
+        others = (each for each in self._module.parameters() if id(each) not in merged)
+        return sum(each.detach().double().sum().item() for each in others if each.requires_grad)
 
     def flat(self, arrays: Sequence[Any]) -> np.ndarray:
         parts = [each.detach().to_dense().reshape(-1) for each in arrays]
@@ -41,15 +55,10 @@ class TorchModel(ArrayModel):
             tensor.copy_(values.view_as(tensor))
 
     def state(self) -> Any:
-        return mapped(
-            [each.state_dict() for each in self._holders],
-            torch.Tensor,
-            lambda x: _as_array(x).copy(),
-        )
+        return mapped(super().state(), torch.Tensor, lambda tensor: _as_array(tensor).copy())
 
-    def load(self, state: Any) -> None:
-        for holder, own in zip(self._holders, mapped(state, np.ndarray, torch.tensor), strict=True):
-            holder.load_state_dict(own)
+    def _native(self, state: Any) -> Any:
+        return mapped(state, np.ndarray, torch.tensor)
 
     def random_state(self) -> Any:
         on_gpu = [torch.cuda.get_rng_state()] if self.parameters[0].is_cuda else []

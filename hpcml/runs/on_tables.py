@@ -48,7 +48,7 @@ class TableJob:
         self._features = settings if isinstance(settings, FeatureSettings) else None
         fingerprint = given.fingerprint(world, self.threads) if training.is_kept else ""
         size = sum(given.sizes) if given.files else sum(world.allgather(sum(given.sizes)))
-        training.take_data(fingerprint, f"{size:,} bytes.", {})
+        training.take_data(fingerprint, f"{size:,} bytes, whose checksum differs.", {})
         self.layout = world.on_root(partial(self._find_layout, settings))
 
     def _find_layout(self, settings: ColumnSettings) -> Layout:

@@ -48,6 +48,8 @@ class TableEstimator(Estimator):
             X = X if hasattr(X, "indptr") else np.ascontiguousarray(X)
         if y is not None:
             y = column_or_1d(y, warn=True)
+            if y.dtype == object and len({isinstance(each, str) for each in y}) > 1:
+                raise InputError("y has texts beside other values. Remove rows without a label.")
             if is_classifier(self) and len(y):
                 check_classification_targets(y)
             if not is_classifier(self):
@@ -61,7 +63,8 @@ class TableEstimator(Estimator):
         if layout.kind == "named":
             self.feature_names_in_ = np.array(layout.order, object)
         if encoding.classes:
-            self.classes_ = np.array(encoding.classes)
+            is_boolean = encoding.classes == ["false", "true"] and layout.label_is_text
+            self.classes_ = np.array([False, True] if is_boolean else encoding.classes)
 
     def _outputs(self, X: Any, predictor: Callable[[], Predictor]) -> np.ndarray:
         check_is_fitted(self)
@@ -87,7 +90,7 @@ class Supervised(TableEstimator):
     validation: str | None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation: Any = None) -> Self:
-        """Files hold their own labels. `validation` is a pair (X, y) to measure the loss on."""
+        """Files hold their own labels. `validation` is such a file too, or a pair (X, y)."""
         world = World(self.comm)
         with world.together():
             if y is None and not (are_paths(X) or (hasattr(X, "columns") and vars(self)["label"])):
@@ -95,10 +98,11 @@ class Supervised(TableEstimator):
                     f"{type(self).__name__} requires y to be passed, but the target y is None."
                 )
         given, other = self._table(X, world, y, sample_weight), None
-        if validation is not None:
+        validation = self.validation if validation is None else validation
+        if isinstance(validation, tuple | list) and not are_paths(validation):
             other = self._table(validation[0], world, *validation[1:])
-        elif self.validation:
-            other = self._table(self.validation, world)
+        elif validation is not None:
+            other = self._table(validation, world)
         self._train(lambda run: self._learn(given, other, run, world), world)
         if is_classifier(self) and y is not None and np.asarray(y).dtype.kind in "biufO":
             self.classes_ = self.classes_.astype(np.asarray(y).dtype)

@@ -94,9 +94,10 @@ def find_bins(
         for records in loaded:
             counts += np.bincount(encoding.codes(records, column), minlength=len(levels))
         level_bins.append(np.zeros(len(levels), np.uint8))
-        kept = np.argsort(-world.sum(counts), kind="stable")[:most]
+        order = np.argsort(-world.sum(counts), kind="stable")
+        kept = order[order >= (levels[0] == "")][:most]  # missing ones stay in bin 0
         level_bins[-1][kept] = np.arange(len(kept)) + 1
-        if len(levels) > most:
+        if len(levels) - (levels[0] == "") > most:
             name = encoding.layout.categorical[column]
             world.note(
                 f"{name!r} has {len(levels):,} categories. "

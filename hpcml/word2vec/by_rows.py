@@ -1,7 +1,4 @@
-"""Training by rows: a rank has its own text, and checks out the rows that a round of it touches.
-
-The round is cut into ticks. After each, the rows that have been used enough are exchanged.
-"""
+"""Training by rows: a rank has its own text, and checks out the rows that a round touches."""
 
 import math
 from functools import partial
@@ -20,15 +17,13 @@ from hpcml.runs.snapshots import Stream
 from hpcml.word2vec import histogram, model, skipgram
 from hpcml.word2vec.job import Job
 from hpcml.word2vec.learner import SAVED_ROWS, Learner
-from hpcml.word2vec.merging import Merger
 from hpcml.word2vec.saved import SavedRows
+from hpcml.word2vec.sharing import SharedRound, uses_of
 from hpcml.word2vec.skipgram import Batch, Block
 from hpcml.word2vec.windows import Windows
 
 _TICK_TOKENS, _FEWEST_TICKS = 2**16, 32
-_PAIRS_OF_TWO, _FEWEST_PAIRS = 2000, 125  # that a row is in on one rank, between two exchanges
 _MOST_BOOST = 2  # of the learning rate
-_SAMPLED_ROWS = 256
 
 
 class ByRows(Learner):
@@ -90,17 +85,11 @@ class ByRows(Learner):
         for index, whole in enumerate(rounds):
             key = job.key(step, index, world.rank)
             windows = self._windows(whole, step, key)
-            noise = job.noise.pool(
-                self.settings.negative * sum(len(each.spans) for each in windows), key
-            )
-            rates = [
-                self._boost * job.rate_at(step - 1 + done / len(rounds))
-                for done in (index, index + 1)
-            ]
+            noise = job.noise.pool(self.settings.negative * sum(len(w.spans) for w in windows), key)
+            first, last = (job.rate_at(step - 1 + i / len(rounds)) for i in (index, index + 1))
             ticks = max(len(whole) // world.size // (_TICK_TOKENS * job.threads), _FEWEST_TICKS)
-            self._train_round(
-                windows, noise, np.linspace(*rates, 2 ** ticks.bit_length() // 2 + 1), key
-            )
+            rates = self._boost * np.linspace(first, last, 2 ** ticks.bit_length() // 2 + 1)
+            self._train_round(windows, noise, rates, key)
 
     def _windows(self, tokens: range, step: int, key: Any) -> list[Windows]:
         """This rank's part of a round, for each thread."""
@@ -124,37 +113,18 @@ class ByRows(Learner):
         self, windows: list[Windows], noise: np.ndarray, rates: np.ndarray, key: Any
     ) -> None:
         """`rates` are those at the ticks' starts, and at the last one's end."""
-        ticks, checkout = len(rates) - 1, self._checkout
-        batches = [
-            self._batches(each, noise, rates, key_of(key, i, 1)) for i, each in enumerate(windows)
-        ]
+        batches = [self._batches(w, noise, rates, key_of(key, i, 1)) for i, w in enumerate(windows)]
         if self.world.size == 1:  # it can work in the store itself
-            block = self._block(self._store.values, np.flatnonzero(self._exists), own_places=True)
-            self._train(batches, block)
+            keys = np.flatnonzero(self._exists)
+            self._train(batches, self._block(self._store.values, keys, keys))
             return
-        keys, periods, pairs = self._plan(windows, noise, ticks)
-        checkout.take(keys)
-        block = self._block(checkout.rows, keys, own_places=False)
-        # Out of lockstep a rank gets the others' changes a tick late, and misses twice as many.
-        unseen = self.world.size if self.settings.lockstep else 2 * self.world.size - 1
-        merger = Merger(self.settings.dim, block.columns, unseen)
-        sides = (keys >= self.job.corpus.n_words).astype(np.uint8)
-        sampled = np.array([_sample(pairs / periods * (sides == side)) for side in (0, 1)])
-        for tick in range(1, ticks + 1):
-            done, squares = self._train([each[tick - 1 : tick] for each in batches], block)
-            for _ in range((3 if tick == 1 else 1) * bool(len(keys))):
-                merger.follow(
-                    block.rows[sampled], squares / max(done, 1) / (1 + self.settings.negative)
-                )
-            due, rate = np.arange(np.searchsorted(periods, tick & -tick, "right")), rates[tick - 1]
-            checkout.send(
-                due,
-                lambda deltas, at, rate=rate: merger.damp(
-                    deltas, sides[at], np.float32(pairs[at] * rate)
-                ),
-            )
-            if tick < ticks:
-                checkout.refresh(due)
+        uses, ticks = uses_of(windows, noise, self.settings.negative, self._exists), len(rates) - 1
+        shared = SharedRound(self._checkout, uses, ticks, self.settings, self.world.size)
+        keys = self._checkout.keys
+        block = self._block(self._checkout.rows, keys, np.arange(len(keys)))
+        for tick in range(ticks):
+            pairs, squares = self._train([each[tick : tick + 1] for each in batches], block)
+            shared.end_tick(rates[tick], squares / max(pairs, 1) / (1 + self.settings.negative))
 
     def _batches(
         self, windows: Windows, noise: np.ndarray, rates: np.ndarray, key: Any
@@ -185,38 +155,17 @@ class ByRows(Learner):
         """Each thread's in turn. Threads share the rows without locks."""
 
         def train(own: list[Batch]) -> np.ndarray:
-            return sum(skipgram.train(block, batch, self.settings.window) for batch in own)
+            return np.sum([skipgram.train(block, batch, self.settings.window) for batch in own], 0)
 
-        progress = sum(self.world.compute([partial(train, own) for own in batches], len(batches)))
+        tasks = [partial(train, own) for own in batches]
+        progress = np.sum(self.world.compute(tasks, len(tasks)), axis=0)
         self.progress += progress
         return progress
 
-    def _block(self, rows: np.ndarray, keys: np.ndarray, own_places: bool) -> Block:
+    def _block(self, rows: np.ndarray, keys: np.ndarray, places_of_keys: np.ndarray) -> Block:
         places = np.full(self._exists.shape, -1, np.int32)
-        places.reshape(-1)[keys] = keys if own_places else np.arange(len(keys))
+        places.reshape(-1)[keys] = places_of_keys
         return Block(rows, places, round_up(self.settings.dim))
-
-    def _plan(
-        self, windows: list[Windows], noise: np.ndarray, ticks: int
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows that a round touches, sorted by their periods in ticks.
-
-        With those periods, and the pairs that each row is in during one.
-        """
-        uses = np.zeros((2, self._exists.shape[1]), np.float32)
-        for each in windows:
-            each.count(uses)
-        uses[model.CENTRE] += np.bincount(noise, minlength=uses.shape[1]) * (
-            self.settings.negative * max(uses[model.CENTRE].sum(), 1) / len(noise)
-        )
-        uses[model.CONTEXT] *= 1 + self.settings.negative
-        uses = (uses[[0] + [1] * self.settings.senses] * self._exists).reshape(-1)
-        keys = np.flatnonzero(uses)
-        enough = max(_PAIRS_OF_TWO * (2 / self.world.size) ** 1.5, _FEWEST_PAIRS)
-        levels = np.clip(np.log2(enough * ticks / uses[keys]), 0, math.log2(ticks)).astype(np.uint8)
-        order = np.argsort(levels, kind="stable")
-        keys, periods = keys[order], 1 << levels[order].astype(int)
-        return keys, periods, uses[keys] * periods / ticks
 
     def saved_rows(self) -> Stream:
         values, columns = self._store.values, self._saved_columns
@@ -225,10 +174,3 @@ class ByRows(Learner):
             for first in range(0, len(values), SAVED_ROWS)
         )
         return Stream((len(values), len(columns)), np.float32, parts)
-
-
-def _sample(weights: np.ndarray) -> np.ndarray:
-    """Indices, evenly by weight."""
-    return np.searchsorted(
-        weights.cumsum(), (np.arange(_SAMPLED_ROWS) + 0.5) / _SAMPLED_ROWS * weights.sum()
-    )

@@ -70,7 +70,7 @@ def _is_number(text: str) -> bool:
 
 
 def _is_question(line: str) -> bool:
-    return len(line.split()) == 4 and not _is_number(line.split()[-1])
+    return len(line.split()) == 4 and not any(map(_is_number, line.split()))
 
 
 def _questions(path: Path, rows: list[tuple[int, str]]) -> tuple[list[str], list[str]]:
@@ -106,12 +106,15 @@ def _similarity(model: SavedVectors, path: Path, rows: list[tuple[int, str]]) ->
     """A line has two words, and its first number is the rating. Lines above are a header."""
     from scipy.stats import spearmanr
 
-    separator, words, ratings = Header.of(*rows[-1]).separator, [], []
+    separator, words, ratings = Header.of(*rows[-1]).separator, list[str](), list[float]()
     separator = next((each for each in "\t;" if each in rows[-1][1]), separator)
+    separator = separator if rows[-1][1].count(separator) > 1 else "\0"
     for number, line in rows:
         fields = (
             next(csv.reader([line], delimiter=separator)) if separator in line else line.split()
         )
+        if len(fields) > 3 and fields[0] in (str(len(ratings)), str(len(ratings) + 1)):
+            fields = fields[1:]  # the row's number
         if rating := next(filter(_is_number, fields[2:]), None):
             words += [field.strip() for field in fields[:2]]
             ratings.append(float(rating.replace(",", ".")))
@@ -119,8 +122,8 @@ def _similarity(model: SavedVectors, path: Path, rows: list[tuple[int, str]]) ->
             raise InputError(f"{path}, line {number:,}: this is not two words and a rating.")
     pairs = _numbers(model, words).reshape(-1, 2)
     is_known = (pairs != MISSING).all(axis=1)
+    if is_known.sum() < 2:
+        raise InputError(f"The model knows fewer than two of the pairs in {path}.")
     cosines = np.vecdot(*(unit(model.vectors(side)) for side in pairs[is_known].T))
-    value = (
-        spearmanr(cosines, np.array(ratings)[is_known]).statistic if len(cosines) > 1 else np.nan
-    )
+    value = spearmanr(cosines, np.array(ratings)[is_known]).statistic
     return Score("spearman", float(value), len(cosines), len(ratings))

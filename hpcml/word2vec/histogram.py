@@ -76,7 +76,7 @@ def count_pairs(
     world, n_words = exchange.world, corpus.n_words
     bounds, lost = _bounds(corpus.word_counts(), settings.window), np.zeros(n_words)
     step = int(np.clip(memory // 2 // (2 * settings.window * _PAIR_BYTES), 2**12, 2**21))
-    words, sizes, bins, masses = [], [], [], []
+    words, sizes, bins, masses = (list[np.ndarray]() for _ in range(4))
     for first, last in ragged.batches(
         ragged.starts_of(bounds), memory // 3 // _STORE_CELL_BYTES * world.size
     ):

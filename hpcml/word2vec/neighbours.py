@@ -72,6 +72,8 @@ def _candidates(model: SavedVectors, asked: np.ndarray, prefix: str) -> np.ndarr
 def _best(
     model: SavedVectors, scored: Iterable[tuple[np.ndarray, np.ndarray]], top: int
 ) -> Neighbours:
+    if top < 1:
+        raise InputError(f"top must be at least 1, not {top}.")
     words, scores = np.zeros(0, np.int64), np.zeros(0)
     for more_words, more_scores in scored:
         words, scores = np.append(words, more_words), np.append(scores, more_scores)

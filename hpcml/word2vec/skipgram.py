@@ -145,7 +145,7 @@ def _drawn_sense(block: Block, word: Any, evidence: Any, random_bits: Any) -> in
 
 
 @inline
-def _noise_sense(block: Block, batch: Batch, word: Any, random_bits: Any) -> int:
+def _noise_sense(block: Block, batch: Batch, word: Any, random_bits: Any) -> Any:
     """As often as it is drawn for a centre word."""
     if uniform(bits(random_bits, 0)) < batch.exploring and _uses(block, 1, word):
         return int64(below(random_bits, len(block.places) - 1))
@@ -223,12 +223,12 @@ def _context(block: Block, windows: Windows, window: int, i: int) -> Any:
 
 
 @inline
-def _size(windows: Windows, window: int) -> int:
+def _size(windows: Windows, window: int) -> Any:
     return int64(windows.spans[window, END]) - int64(windows.spans[window, FIRST]) - 1
 
 
 @inline
-def _ask_for_contexts(block: Block, windows: Windows, window: int, asked: int) -> int:
+def _ask_for_contexts(block: Block, windows: Windows, window: int, asked: Any) -> Any:
     """Those of the window that lie past `asked`. Returns how far it has now asked."""
     end = int64(windows.spans[window, END])
     for place in range(max(asked, int64(windows.spans[window, FIRST])), end):

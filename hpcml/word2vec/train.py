@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from hpcml.data.inputs import Input
 from hpcml.errors import InputError
 from hpcml.parallel.world import World
@@ -28,6 +30,9 @@ def train(given: Input, run: Path, settings: Word2VecSettings, world: World) -> 
     with train_on_text(run, "word2vec", settings, given, world) as (training, corpus):
         job = Job(corpus, training, settings, world)
         with world.together():
+            chunks = corpus.chunks(range(corpus.n_documents))
+            if not any(np.diff(chunk.starts).max() > 1 for chunk in chunks):
+                raise InputError("No document has two words, so there are no pairs to learn from.")
             if job.n_rows >= 2**31:
                 raise InputError(
                     f"The model would have {job.n_rows:,} vectors, and the limit is 2^31."

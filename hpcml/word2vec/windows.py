@@ -36,7 +36,7 @@ class Windows(NamedTuple):
     def part(self, windows: range) -> "Windows":
         return Windows(self.words, self.spans[windows.start : windows.stop])
 
-    def count(self, uses: np.ndarray) -> None:
+    def add_uses(self, uses: np.ndarray) -> None:
         """Add the pairs in which each word is the context, and those in which it is the centre."""
         _count(self, uses)
 
@@ -95,10 +95,10 @@ def _cut(
 @kernel
 def _count(windows: Windows, uses: np.ndarray) -> None:
     """A context is taken to be in as many pairs as the average one."""
-    pairs = 0
+    pairs = 0.0
     for span in windows.spans:
         uses[1, uint32(windows.words[span[CENTRE]])] += max(span[END] - span[FIRST] - 1, 1e-3)
-        pairs += np.int64(span[END] - span[FIRST]) - 1
+        pairs += span[END] - span[FIRST] - 1
     for word in windows.words:
         uses[0, uint32(word)] += max(pairs, 1) / len(windows.words)
 

@@ -66,6 +66,9 @@ VARIANTS = {
     "all quoted": FRAME.to_csv(index=False, quoting=1),
     "other missing values": FRAME.to_csv(index=False, na_rep="?"),
     "a trailing separator": CLEAN.replace("\n", ",\n"),
+    "quoted decimal commas": FRAME.to_csv(index=False, sep=";", decimal=",", quoting=1),
+    "r's row names": FRAME.replace("", None).to_csv(sep="\t", index_label=False, na_rep="NA"),
+    "a title of two cells": "Report,Q1,,\n" + CLEAN,
     "no last line end": CLEAN.rstrip(),
 }
 
@@ -83,7 +86,15 @@ def test_a_variant_gives_the_clean_result(tmp_path, name):
         (CLEAN + "1,red,2\n", "line 63: the row cannot be read"),
         (CLEAN + "\n1,red,2,\n", "line 64: the label is missing"),
         (CLEAN + "inf,red,2,no\n", "line 63: a value is infinite"),
-        (CLEAN + "12kg,red,2,no\n", "'size' looks like numbers, but '12kg'"),
+        (CLEAN + "#DIV/0!,red,2,no\n", "'size' looks like numbers or dates, but '#DIV/0!'"),
+        (
+            "y,x,note\n" + "0,1,a\n1,2,b\n" * 9 + '0,1,"big\n1,2,b\n',
+            "line 20: a quote is not closed",
+        ),
+        ("y;x\n0;950\n1;1.000\n0;1.050\n1;1.100\n", "may part the thousands"),
+        ("y\tx\n" + "".join(f"{n % 2}\t1,0{n}0\n" for n in range(9)), "looks like numbers"),
+        ("a,b\nb,a\na,b\n", "--header yes or --header no"),
+        (CLEAN + "1,red,2,NA\n", "line 63: the label is missing"),
         (CLEAN + "1,red,2,Yes\n", "differ only in case"),
         (CLEAN.encode("cp1252"), "not utf-8 text.*--encoding"),
         (CLEAN.replace("label", "outcome"), "'outcome'. Name one with --label"),
@@ -103,6 +114,28 @@ def test_text_far_down_a_numeric_column_is_named(tmp_path):
     path = written(tmp_path / "long.csv", "y,x\n" + "0,1.5\n1,2.5\n" * 150_000 + "0,n.a.\n")
     with pytest.raises(hpcml.InputError, match=r"line 300,002: 'x' was taken for numbers"):
         chances(path)
+
+
+def test_a_file_and_the_frame_that_pandas_reads_from_it_are_alike(tmp_path):
+    frame = FRAME.assign(flag=FRAME["size"] > 0, label=FRAME["label"] == "yes")
+    frame.to_csv(path := tmp_path / "table.csv", index=False)
+    model = hpcml.LogisticRegression(categorical="flag,count").fit(path, validation=path)
+    np.testing.assert_array_equal(model.predict_proba(pd.read_csv(path)), model.predict_proba(path))
+    assert model.classes_.tolist() == [False, True]
+
+
+def test_an_index_is_no_feature_and_odd_types_are_categories(tmp_path):
+    frame = pd.DataFrame(
+        {"key": [b"\xff", b"\xfe"] * 30, "y": [0, 1] * 30}, pd.Index(TARGETS[:60], name="who")
+    )
+    frame.to_parquet(path := tmp_path / "table.parquet")
+    assert hpcml.Ridge().fit(path).feature_names() == ["key=fe", "key=ff"]
+
+
+def test_one_column_and_a_row_that_is_all_missing(tmp_path, notes):
+    model = hpcml.Ridge(l2=0).fit(written(tmp_path / "a.csv", "x,y\n1,2\n,\n2,4\n"))
+    assert "1 rows with nothing" in notes.text
+    assert model.predict(written(tmp_path / "b.csv", "x\n3\n4\n")) == pytest.approx([6, 8])
 
 
 def test_columns_are_matched_by_name(notes):

@@ -67,6 +67,21 @@ def test_a_run_cannot_make_hpcml_import_anything(text_file, tmp_path, monkeypatc
         package.LDA(sampler="json:JSONEncoder").fit(text_file)
 
 
+LEAVER = """
+import sys, numpy, hpcml
+job = hpcml.Distributed([numpy.zeros(3)], mode="ssp", stall_seconds=1)
+for epoch in job.epochs(3):
+    if job.rank in {ranks}:
+        sys.exit()
+"""
+
+
+def test_a_rank_that_leaves_alone_ends_the_job():
+    python("-c", LEAVER.format(ranks=[0, 1]), ranks=2)
+    left = python("-c", LEAVER.format(ranks=[1]), ranks=2, status=None)
+    assert left.returncode != 0 and "Rank 1 has left early" in left.stderr
+
+
 def test_a_slow_rank_holds_the_others_up(text_file, tmp_path):
     options = ["--topics", 4, "--sweeps", 9, "--sync", "bsp", "--slow-rank", 50, "--eval-every", 0]
     hpcml("lda", "train", text_file, "-o", tmp_path, *options, ranks=2)
@@ -116,4 +131,4 @@ def test_torch_loops_on_three_ranks():
         path,
         ranks=3,
     ).stdout
-    assert re.findall(r"(\d+) passed", output) == ["7"] * 3
+    assert re.findall(r"(\d+) passed", output) == ["9"] * 3

@@ -74,6 +74,17 @@ def test_a_rank_is_served_while_another_runs_its_own_code(world):
             world.comm.Ibarrier().Wait()
 
 
+@pytest.mark.mpi
+@pytest.mark.parametrize("sync", ["ssp", "bsp"])
+def test_two_tables_with_unequal_clocks(world, sync):
+    with hpcml.Table(4, sync=sync) as one, hpcml.Table(4, sync=sync) as two:
+        for table in [one, two] * (1 + 4 * world.rank):
+            table.add([0], [1])
+            table.clock()
+        two.barrier()
+        assert one.get([0]) == two.get([0]) == sum(range(1, 4 * world.size, 4))
+
+
 PROPOSALS, WEIGHTS = np.array([[1, 5], [4, 2], [4, 7], [3, 2]]), np.array([1, 2, 1, 4])
 
 
@@ -134,6 +145,8 @@ def test_sparse_rows_add_as_dense_ones_do(seeds):
         (lambda table: table.add([1, 2], np.ones((2, 3), int)), r"shape \(2, 2\)"),
         (lambda table: table.add([1], [[0.5, 1]]), "must be int64"),
         (lambda table: table.add([1], [[1, 1]], 0.5), "Weights need a rule"),
+        (lambda _: hpcml.Table(3, dtype=int, merge="average"), "needs floats"),
+        (lambda table: table.add([1], np.full((1, 2), 2**63, np.uint64)), "does not fit"),
         (lambda table: (table.close(), table.get([1])), "closed"),
         (lambda _: hpcml.Table(3, merge="max", sync="asp"), "need bsp"),
     ],

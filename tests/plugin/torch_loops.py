@@ -12,20 +12,21 @@ pytestmark = pytest.mark.mpi
 torch.set_num_threads(1)
 
 
-def trained(batches, epochs, seed=0, noisy=False, **options):
+def trained(batches, epochs, seed=0, noisy=False, frozen=(), **options):
     torch.manual_seed(seed)
     middle = [nn.BatchNorm1d(9), nn.Dropout(0.2)] if noisy else []
     model = nn.Sequential(nn.Linear(300, 9), *middle, nn.Tanh(), nn.Linear(9, 1)).double()
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     decay = torch.optim.lr_scheduler.MultiStepLR(optimizer, [1, 3])
     job = hpcml.Distributed(model, optimizer, state=[decay], **options)
-    for _ in job.epochs(epochs):
+    for epoch in job.epochs(epochs):
+        model[0].requires_grad_(epoch not in frozen)
         for x, y in job.batches((torch.tensor(X[rows]), torch.tensor(Y[rows])) for rows in batches):
             optimizer.zero_grad()
             nn.functional.mse_loss(model(x)[:, 0], y).backward()
             optimizer.step()
         decay.step()
-    return {name: value for name, value in model.state_dict().items() if value.is_floating_point()}
+    return model.state_dict()
 
 
 def test_allreduce_is_one_rank_on_the_joined_batches(world):
@@ -34,6 +35,15 @@ def test_allreduce_is_one_rank_on_the_joined_batches(world):
     torch.testing.assert_close(
         trained(everyone[world.rank], 3, world.rank), trained(joined, 3, comm=World().comm)
     )
+
+
+@pytest.mark.parametrize("mode", ["allreduce", "asp"])
+def test_layers_may_be_frozen_and_unfrozen(world, mode):
+    batches = batches_of(world.rank, world.size)
+    before, after = (trained(batches, n, mode=mode, frozen=range(0, 9, 2)) for n in (1, 3))
+    torch.testing.assert_close(before["0.weight"], trained(batches, 0)["0.weight"])
+    torch.testing.assert_close(after, world.allgather(after)[0], rtol=0, atol=0)
+    assert not torch.equal(before["0.weight"], after["0.weight"])
 
 
 @pytest.mark.parametrize("mode", ["ssp", "asp", "admm"])

@@ -84,6 +84,8 @@ def test_the_traffic_follows_its_formula(world, partition):
 @pytest.mark.parametrize("loss", ["squared", "logistic", "softmax"])
 def test_lightgbm_predicts_the_same_from_the_export_and_learns_no_better(loss):
     (frame, quantity), (test, truth) = table(), table(seed=1)
+    frame["kind"] = frame["kind"].where(frame.index % 19 > 0)
+    test.loc[::17, "kind"] = None
     test.loc[::7, "a"], test.loc[::11, "kind"], test.loc[::13, "steps"] = np.nan, "unseen", 99
     model = estimator(loss, trees=30).fit(frame, labels_for(loss, quantity))
     ours = model.predict(test) if loss == "squared" else model.predict_proba(test)

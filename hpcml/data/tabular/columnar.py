@@ -100,6 +100,7 @@ class Columns(NamedSource):
     def buffers(self) -> list[Any]:
         """All the bytes of Arrow's vectors."""
         arrays = [chunk for vector in self._vectors.values() for chunk in vector.chunks]
+        arrays += [array.dictionary for array in arrays if pa.types.is_dictionary(array.type)]
         return [buffer for array in arrays for buffer in array.buffers() if buffer]
 
     def _table(self, rows: range, names: list[str]) -> pa.Table:
@@ -111,10 +112,12 @@ def from_frame(frame: Any, beside: Beside) -> Columns:
     try:
         is_pandas = hasattr(frame, "iloc")
         table = pa.Table.from_pandas(frame, preserve_index=False) if is_pandas else pa.table(frame)
-    except (pa.ArrowException, ValueError) as error:
+    except (pa.ArrowException, ValueError, TypeError) as error:
         raise InputError(
-            f"X's columns must have one type each, and distinct names: {error}"
+            f"X's columns must be dense, with one type each, and distinct names: {error}"
         ) from None
+    if not table.num_columns:
+        raise InputError("X has no columns.")
     return Columns("X", table.nbytes + 1, dict(zip(table.column_names, table, strict=True)), beside)
 
 

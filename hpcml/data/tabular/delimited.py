@@ -1,34 +1,35 @@
 """CSV, TSV and Criteo's logs. The header gives the separator, and Arrow reads the rest."""
 
 import csv
+import io
 import re
-import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from hpcml.data.files import Cursor
-from hpcml.data.header import TITLE_LINES, Header, named
+from hpcml.data.header import Header
+from hpcml.data.tabular.first_line import find_header
 from hpcml.data.tabular.lines import LineSource
 from hpcml.data.tabular.named import (
-    LABEL_NAMES,
-    UNNAMED,
     NamedSource,
     records_of,
     wanted_columns,
 )
 from hpcml.data.tabular.records import Layout, Records, Task
 from hpcml.data.tabular.settings import ColumnSettings
+from hpcml.data.tabular.vectors import MISSING_TEXTS, as_texts
 from hpcml.errors import InputError
 
-_MISSING = [*arrow_csv.ConvertOptions().null_values, "?", "-", "None", "na", "Na", "NAN"]
+_MISSING = [*MISSING_TEXTS, "-nan", "NAN", "na", "None", "-", "."]
 _MISSING += [" " + text for text in _MISSING]
-_DECIMAL_COMMA = re.compile(rb"(?<![^;\t|\n])-?(0,\d+|\d+,\d\d?|\d+,\d{4,})(?![^;\t|\r\n])")
 _EMPTY_ROW = re.compile(rb"\n[ \t,;|]+(?=\r?\n|\r?\Z)")
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
+_WITH_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
+_GROUPED = re.compile(r"-?\d{1,3}|-?[1-9]\d{0,2}[.,]\d{3}")  # whose mark may part the thousands
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -49,7 +50,10 @@ class Delimited(LineSource, NamedSource):
 
     @cached_property
     def sample(self) -> pa.Table:
-        return self._table(self._first_block, 0, self.size)
+        table = self._table(
+            self._first_block, 0, self.size, column_types=dict.fromkeys(self._decimal_commas, _TEXT)
+        )
+        return self._with_numbers(table, self._decimal_commas)
 
     @cached_property
     def _first_block(self) -> bytes:
@@ -76,63 +80,61 @@ class Delimited(LineSource, NamedSource):
 
     @cached_property
     def _header(self) -> Header:
-        """Its line is 0 if the file has none."""
-        csv.field_size_limit(2**31 - 1)
-        lines = enumerate(self._head[:TITLE_LINES], 1)
-        candidates = [Header.of(number, line) for number, line in lines if line.strip()]
-        if self.settings.header != "no":
-            candidates = [header for header in candidates if not self._is_title(header)]
-        if not candidates:
-            raise InputError(
-                f"{self.name} has no header with columns parted by commas, semicolons or tabs."
-            )
-        first = candidates[0]
-        if self.settings.header == "no":
-            return Header(0, first.separator, [str(n + 1) for n in range(len(first.names))])
-        names = [name.strip() for name in first.names]
-        if self.settings.header == "auto" and not self._are_names(names):
-            raise InputError(
-                f"{self.name}, line {first.line}: this has numbers, so it may be a header or a "
-                "row. Give --header yes or --header no."
-            )
-        while not names[-1]:
-            names.pop()
-        return first._replace(
-            names=names + [f"{UNNAMED}{n}" for n in range(len(names), len(first.names))]
-        )
-
-    def _is_title(self, header: Header) -> bool:
-        """It has one cell, or far fewer than the rows below it."""
-        below = [line for line in self._head[header.line :][:100] if line.strip()]
-        fields = [len(next(csv.reader([line], delimiter=header.separator))) for line in below]
-        usual = statistics.median_low(fields or [len(header.names)])
-        return header.width() < 2 or (not self._quoted and not 1 < usual <= len(header.names) + 1)
-
-    def _are_names(self, cells: list[str]) -> bool:
-        numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
-        label = getattr(self.settings, "label", None) or "label"
-        labels = named(cells, *LABEL_NAMES[:2], label)
-        has_label = any(name not in numbers for name in labels)
-        is_counting = len(numbers) > 2 and numbers == [str(n) for n in range(len(numbers))]
-        return not numbers or has_label or is_counting
+        return find_header(self._head, self.name, self.settings)
 
     @cached_property
-    def _decimal_point(self) -> str:
-        has_commas = self._header.separator != "," and _DECIMAL_COMMA.search(self._first_block)
-        return "," if has_commas else "."
+    def _decimal_commas(self) -> list[str]:
+        """The columns that have them. Where 1,050 may be a thousand, it stays a text."""
+        types, found = dict.fromkeys(self._header.names, _TEXT), []
+        if self._header.separator == "," and b'"' not in self._first_block:
+            return []
+        table = self._table(self._first_block, 0, self.size, column_types=types)
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            cells = set(as_texts(column, {}).levels.tolist()).difference(_MISSING)
+            if all(map(_GROUPED.fullmatch, cells)):
+                dotted = sum("." in cell for cell in cells)
+                if self._header.separator == ";" and 2 < dotted < len(cells):
+                    raise InputError(
+                        f"{self.name}: the points in {name!r} may part the thousands. Save the "
+                        "numbers without such marks."
+                    )
+            elif all(map(_WITH_COMMA.fullmatch, cells)) and any("," in cell for cell in cells):
+                found.append(name)
+        return found if len(types) == len(self._header.names) else []
+
+    def _with_numbers(self, table: pa.Table, names: Iterable[str]) -> pa.Table:
+        """In place of the texts with decimal commas in these columns."""
+        for name in names:
+            codes, levels = as_texts(table[name], {",": "."})
+            try:
+                values = np.array(
+                    [np.nan if text in _MISSING else float(text) for text in levels.tolist()]
+                )
+            except ValueError as error:
+                raise InputError(
+                    f"{self.name}: {name!r} was taken for numbers ({error})."
+                ) from None
+            table = table.set_column(table.column_names.index(name), name, pa.array(values[codes]))
+        return table
 
     def _records(self, text: bytes, begin: int, end: int, layout: Layout) -> Records:
-        types = dict.fromkeys(wanted_columns(layout), _TEXT)
-        numeric = [*layout.numeric, *filter(None, [layout.weight])]
-        for name in numeric + ([layout.label] if layout.label else []):
+        types, with_commas = dict.fromkeys(wanted_columns(layout), _TEXT), []
+        numeric = [*layout.numeric, layout.weight, None if layout.label_is_text else layout.label]
+        for name in filter(None, numeric):
             seen = self.sample.schema.field(name).type
-            if seen == pa.bool_() or pa.types.is_temporal(seen):
-                types[name] = seen
-            elif name in numeric or not layout.label_is_text:
-                types[name] = pa.float64()
+            if name in self._decimal_commas:
+                with_commas.append(name)
+            else:
+                types[name] = (
+                    seen if seen == pa.bool_() or pa.types.is_temporal(seen) else pa.float64()
+                )
         table = self._table(text, begin, end, column_types=types, include_columns=list(types))
         where = partial(self.where, begin, end, 0 if begin else self._header.line)
-        return records_of(table, layout, where)
+        records = records_of(self._with_numbers(table, with_commas), layout, where)
+        if text.count(b"\n") + (not text.endswith(b"\n")) > len(table):
+            empty = sum(bool(row.strip()) for row in _EMPTY_ROW.findall(b"\n" + text))
+            records.remarks["{} rows with nothing in any column are left out."] += empty
+        return records
 
     def _table(self, text: bytes, begin: int, end: int, **columns: Any) -> pa.Table:
         line, separator, names = self._header
@@ -140,19 +142,34 @@ class Delimited(LineSource, NamedSource):
             text = re.sub(rb"\A(?:[^\r\n]*(?:\r\n|\r|\n|\Z)){%d}" % line, b"", text)
         rows = _EMPTY_ROW.sub(b"\n", b"\n" + text)
         try:
-            return arrow_csv.read_csv(
+            table = arrow_csv.read_csv(
                 pa.py_buffer(rows),
                 arrow_csv.ReadOptions(
                     use_threads=False, block_size=len(rows) + 1, column_names=names
                 ),
                 arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-                arrow_csv.ConvertOptions(
-                    null_values=_MISSING, decimal_point=self._decimal_point, **columns
-                ),
+                arrow_csv.ConvertOptions(null_values=_MISSING, **columns),
             )
         except pa.ArrowInvalid as error:
             self.file.decoded(text)  # which would name bytes that are not text
             raise self._explained(str(error), begin, end) from None
+        if b'"' in text and text.rstrip().count(b"\n") >= len(table):
+            self._check_quotes(text, begin)
+        return table
+
+    def _check_quotes(self, text: bytes, begin: int) -> None:
+        """Arrow lets a quote that is never closed swallow the rows after it."""
+        lines = io.StringIO(self.file.decoded(text))
+        reader, done = csv.reader(lines, delimiter=self._header.separator, strict=True), 0
+        try:
+            for _ in reader:
+                done = reader.line_num
+        except csv.Error:
+            line = done + 1 + (0 if begin else self._header.line)
+            raise InputError(
+                f"{self.at_line(begin, line)}: a quote is not closed. Put text in double quotes, "
+                "and double the quotes within it."
+            ) from None
 
     def _explained(self, message: str, begin: int, end: int) -> InputError:
         row, column = re.search(r"Row #(\d+): ", message), re.search(r"column #(\d+)", message)

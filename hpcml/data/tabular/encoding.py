@@ -20,6 +20,9 @@ from hpcml.kernels.murmur import murmur_of
 from hpcml.kernels.ragged import starts_of
 from hpcml.kernels.strings import MISSING, Numbering, Strings
 
+_UNKNOWN_INDICES = "{} values have indices that the model does not know."
+UNKNOWN_CATEGORIES = "{} values are categories that the model does not know."
+
 
 @dataclass
 class Encoding:
@@ -81,7 +84,7 @@ class Encoding:
             return matrix
         columns = matrix.columns - self.lowest_index
         if unknown := int((columns.view(np.uint32) >= width).sum()):
-            records.remarks["{} values have indices that the model does not know."] += unknown
+            records.remarks[_UNKNOWN_INDICES] += unknown
         return matrix.with_columns(columns, width)
 
     def codes(self, records: Records, column: int) -> np.ndarray:
@@ -89,7 +92,7 @@ class Encoding:
         coded = records.categories[column]
         codes = self._numberings[column].find(coded.levels.spans())[coded.codes]
         if unknown := int((codes == MISSING).sum()):
-            records.remarks["{} values are categories that the model does not know."] += unknown
+            records.remarks[UNKNOWN_CATEGORIES] += unknown
         return codes
 
     def matrix(self, records: Records) -> Matrix:

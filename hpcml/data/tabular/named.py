@@ -5,24 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import compute
 
 from hpcml.data.header import listed, named
-from hpcml.data.tabular.records import Coded, Layout, Records, Task, other_kind
+from hpcml.data.tabular.records import Layout, Records, Task, other_kind
 from hpcml.data.tabular.settings import ColumnSettings
+from hpcml.data.tabular.vectors import as_categories, as_numbers, as_texts, is_numeric
 from hpcml.errors import InputError, log
 from hpcml.kernels.matrix import Matrix, narrowed
-from hpcml.kernels.strings import Strings
 
 LABEL_NAMES = ("label", "target", "y", "class", "click")
 UNNAMED = " unnamed "  # starts the name of a column after the last that the header names
-_ID_NAMES = ("id", "", "Unnamed: 0", "__index_level_0__")  # all but one are pandas's index
-_NUMBER = re.compile(r"[-+$€£]? ?\d[\d.,' ]*%?")
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_NUMBER = re.compile(r"[-+(\u2212$€£ ]*\.?\d[\d.,'/: ]*([eE][-+]?\d+)?[%)$€£ ]*")
 
 
 class NamedSource:
@@ -61,7 +57,7 @@ class NamedSource:
         if weight := getattr(settings, "weight", None):
             layout.weight = self.column(weight, "--weight")
         layout.id = self.id_column(settings.id_column, layout.label)
-        left_out += [*named(names, *_ID_NAMES[1:]), layout.weight or "", layout.id or ""]
+        left_out += [*self._index_columns(), layout.weight or "", layout.id or ""]
         left_out += [name for name in names if name.startswith(UNNAMED)]
 
         crossed = [
@@ -119,8 +115,13 @@ class NamedSource:
     def id_column(self, given: str | None, label: str | None) -> str | None:
         if given:
             return self.column(given, "--id-column")
-        found = (name for wanted in _ID_NAMES for name in named(self.sample.column_names, wanted))
+        found = [*named(self.sample.column_names, "id"), *self._index_columns()]
         return next((name for name in found if name != label), None)
+
+    def _index_columns(self) -> list[str]:
+        """Those that pandas wrote for its index."""
+        stated = (self.sample.schema.pandas_metadata or {}).get("index_columns", [])
+        return [name for name in self._names if name in ("", "Unnamed: 0") or name in stated]
 
     def _label(self, given: str | None) -> str:
         found = (
@@ -140,13 +141,16 @@ class NamedSource:
         column = self.sample[name]
         if pa.types.is_nested(column.type):
             raise InputError(f"{self.name}: {name!r} holds {column.type}. Give --ignore {name}.")
-        texts = [text for text in _coded(column).levels.tolist() if text]
+        texts = [text for text in as_categories(column).levels.tolist() if text]
         numbers = [text for text in texts if _NUMBER.fullmatch(text)]
         if len(numbers) > max(0.8 * len(texts), 4):
-            odd = next((text for text in texts if not re.fullmatch(r"-?\d*\.?\d+", text)), texts[0])
+            odd = next(
+                (text for text in texts if not re.fullmatch(r"-?\d*\.?\d+([eE][-+]?\d+)?", text)),
+                texts[0],
+            )
             raise InputError(
-                f"{self.name}: {name!r} looks like numbers, but {odd!r:.40} is not read as one. "
-                f"Mend such values, or give --categorical {name}."
+                f"{self.name}: {name!r} looks like numbers or dates, but {odd!r:.40} is not read "
+                f"as one. Write them as 1234.5 or 2020-12-31, or give --categorical {name}."
             )
 
 
@@ -155,16 +159,10 @@ def wanted_columns(layout: Layout) -> list[str]:
     return list(dict.fromkeys([*layout.numeric, *layout.categorical, *others]))
 
 
-def is_numeric(kind: pa.DataType) -> bool:
-    """A time counts, as seconds."""
-    tests = "integer", "floating", "decimal", "boolean", "temporal", "null"
-    return any(getattr(pa.types, f"is_{test}")(kind) for test in tests)
-
-
 def records_of(table: pa.Table, layout: Layout, where: Callable[[int], str]) -> Records:
     def numbers(name: str) -> np.ndarray:
         try:
-            return _numbers(table[name])
+            return as_numbers(table[name])
         except pa.ArrowException as error:
             raise InputError(f"{where(0)} on: {name!r} must hold numbers ({error}).") from None
 
@@ -172,48 +170,13 @@ def records_of(table: pa.Table, layout: Layout, where: Callable[[int], str]) -> 
     for values, name in zip(by_column, layout.numeric, strict=True):
         values[:] = numbers(name)
     records = Records(Matrix.dense(narrowed(by_column.T)), where)
-    records.categories = [_coded(table[name]) for name in layout.categorical]
+    records.categories = [as_categories(table[name]) for name in layout.categorical]
     if layout.label is not None:
         is_text = layout.label_is_text
-        records.labels = _coded(table[layout.label]) if is_text else numbers(layout.label)
+        records.labels = as_categories(table[layout.label]) if is_text else numbers(layout.label)
     if layout.weight:
         records.weights = numbers(layout.weight)
     if layout.id is not None:
-        ids = _coded(table[layout.id])
+        ids = as_texts(table[layout.id], {})
         records.ids = ids.levels.take(ids.codes)
     return records
-
-
-def _values(array: pa.Array, dtype: Any, missing: float) -> np.ndarray:
-    """From the buffers, since Arrow's own conversion imports pandas, which takes 0.3 s."""
-    values = np.frombuffer(array.buffers()[1] or b"", dtype)[array.offset :][: len(array)]
-    if not array.null_count:
-        return values
-    is_valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
-    return np.where(is_valid[array.offset :][: len(array)], values, dtype(missing))
-
-
-def _joined(column: pa.ChunkedArray) -> pa.Array:
-    return column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
-
-
-def _numbers(column: pa.ChunkedArray) -> np.ndarray:
-    array, ticks = _joined(column), 1
-    if pa.types.is_date(array.type):
-        array = array.cast(pa.timestamp("s"))
-    if pa.types.is_temporal(array.type):
-        ticks = _TICKS_PER_SECOND[array.type.unit]
-        array = array.view(pa.int64() if array.type.bit_width == 64 else pa.int32())
-    return _values(array.cast(pa.float64(), safe=False), np.float64, np.nan) / ticks
-
-
-def _coded(column: pa.ChunkedArray) -> Coded:
-    array = _joined(column)
-    if pa.types.is_null(array.type):
-        array = array.cast(pa.string())
-    array = array.dictionary_encode()
-    texts = compute.utf8_trim_whitespace(array.dictionary.cast(pa.large_string()))
-    _, starts, data = texts.buffers()
-    starts = np.frombuffer(starts or bytes(8), np.int64)[: len(texts) + 1]
-    levels = Strings(np.append(starts, starts[-1]), np.frombuffer(data or b"", np.uint8).copy())
-    return Coded(_values(array.indices.cast(pa.int32()), np.int32, len(texts)), levels)

@@ -10,9 +10,10 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from hpcml.data.output import write_in_rank_order
-from hpcml.data.tabular.encoding import Encoding
+from hpcml.data.tabular.encoding import UNKNOWN_CATEGORIES, Encoding
 from hpcml.data.tabular.inputs import TableInput
 from hpcml.data.tabular.records import Records, tell
+from hpcml.errors import log
 from hpcml.kernels.strings import Strings
 from hpcml.parallel import resources
 from hpcml.parallel.world import World
@@ -31,8 +32,13 @@ class Predictor(NamedTuple):
         """Local."""
         world = World()
         threads = resources.usable_threads(threads, world)
-        parts = [outputs for _, outputs in self._batches(given, None, world, threads)]
-        return np.concatenate([np.empty((0, len(self.names))), *parts])
+        parts, unknown = [np.empty((0, len(self.names)))], 0
+        for records, outputs in self._batches(given, None, world, threads):
+            parts.append(outputs)
+            unknown += records.remarks[UNKNOWN_CATEGORIES]
+        if unknown:  # perhaps only because they are spelled otherwise here
+            log.warning(UNKNOWN_CATEGORIES.format(f"{unknown:,}"))
+        return np.concatenate(parts)
 
     def write(
         self, given: TableInput, id_column: str | None, path: Path | None, world: World
