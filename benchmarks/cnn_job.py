@@ -34,11 +34,9 @@ def main(data: str, epochs: int, goal: float = 0, master: str = "127.0.0.1", **o
     if options.get("mode") == "ddp":
         os.environ.update(MASTER_ADDR=master, MASTER_PORT="29517")
         torch.distributed.init_process_group("gloo", rank=rank, world_size=ranks)
-        network, every_epoch, every_batch = (
-            torch.nn.parallel.DistributedDataParallel(model),
-            range,
-            iter,
-        )
+        network = torch.nn.parallel.DistributedDataParallel(model)
+        every_epoch = range
+        every_batch = iter
     else:
         job = hpcml.Distributed(model, optimizer, **options)
         every_epoch, every_batch = job.epochs, job.batches

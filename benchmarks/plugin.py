@@ -57,15 +57,13 @@ def measure(folder: Path) -> Iterator[str]:
         name = (
             "DistributedDataParallel" if mode == "ddp" else f"`{mode}`" + ", largest 5%" * len(more)
         )
-        seconds[name], points = (
-            result["seconds"],
-            round(100 * (alone["accuracy"] - result["accuracy"]), 2),
-        )
+        seconds[name] = result["seconds"]
+        points = round(100 * (alone["accuracy"] - result["accuracy"]), 2)
         yield row(
             f"2 ranks, {name}",
             f"{seconds[name]:.1f} s",
             f"{result['accuracy']:.4f}",
-            at_most(points, 1, " points"),
+            at_most(points, 1, " pt"),
         )
     lead = seconds["DistributedDataParallel"] / seconds["`allreduce`"]
     yield f"\n`allreduce` against DistributedDataParallel: {at_least(lead, 1)}.\n"
@@ -84,7 +82,7 @@ def measure(folder: Path) -> Iterator[str]:
         ]
     yield race("DistributedDataParallel and `average`, at 100 Mbit/s", *results, 2)
     results = [
-        train(_LOCAL, epochs=1, goal=_GOAL, mode=mode, slow_rank=3) for mode in ("allreduce", "asp")
+        train(_LOCAL, epochs=2, goal=_GOAL, mode=mode, slow_rank=3) for mode in ("allreduce", "asp")
     ]
     yield race("`allreduce` and `asp`, with a rank at a third of the speed", *results, 1.5)
 

@@ -1,7 +1,4 @@
-"""One rank's part in training by FTRL: rows pass through, and the state is in the table.
-
-The input is cut into pieces that do not depend on the ranks. In a step each rank takes the next.
-"""
+"""One rank's part in training by FTRL: rows pass through, and the state is in the table."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcml.data.files import is_packed
-from hpcml.data.tabular.inputs import Piece, TableInput
+from hpcml.data.tabular.inputs import TableInput
 from hpcml.data.tabular.projection import Projection
 from hpcml.data.tabular.records import Records, tell
 from hpcml.data.tabular.rows import Examples
 from hpcml.data.tabular.survey import check
+from hpcml.errors import InputError
 from hpcml.kernels.rows import DenseRows
 from hpcml.linear import ftrl
 from hpcml.linear.grid import Grid
-from hpcml.linear.losses import SQUARED
+from hpcml.linear.itinerary import Itinerary
 from hpcml.linear.objective import diverged
 from hpcml.linear.scaling import Scaling
 from hpcml.linear.settings import LinearSettings
@@ -30,42 +28,11 @@ from hpcml.parallel.table import Table
 from hpcml.runs.on_tables import TableJob
 from hpcml.runs.snapshots import Snapshot, Stream, replicated
 
-_PIECE_BYTES, _FEWEST_PIECES = 2**21, 64
 _SAMPLE_BYTES, _SAMPLE_PLACES = 2**18, 4
+_RUN_ROWS = 100
 _SCAN_ROWS = 2**20
 _SCALING = tuple(f"scaling_{name}" for name in Scaling._fields)
 _HOPELESS = 10  # a mean loss, in the scaled units, in which predicting zero costs 1 or less
-
-
-class Schedule:
-    """Which pieces are left, and who takes which. Making one is collective."""
-
-    def __init__(self, job: TableJob, passes: int) -> None:
-        world, resumed, self._shared = job.world, job.training.resumed, bool(job.given.files)
-        self.pieces = job.given.all_pieces(
-            min(_PIECE_BYTES, sum(job.given.sizes) // _FEWEST_PIECES + 1)
-        )
-        self._rank, self._ranks = (world.rank, world.size) if self._shared else (0, 1)
-        self._first_step = resumed.step if resumed else 0
-        self._first = int(resumed.read("pieces_done")[0]) if resumed else 0
-        self._end = passes * len(self.pieces)
-        own = len(range(self._first + self._rank, self._end, self._ranks))
-        self._lengths = self._first_step + np.array(world.allgather(own))
-        self.steps = int(self._lengths.max())
-
-    def own(self) -> Iterator[Piece]:
-        places = range(self._first + self._rank, self._end, self._ranks)
-        return (self.pieces[place % len(self.pieces)] for place in places)
-
-    def busy_ranks(self, step: int) -> int:
-        return int((self._lengths >= step).sum())
-
-    def done_after(self, step: int) -> int:
-        done = self._first + (step - self._first_step) * self._ranks
-        return min(done, self._end) if self._shared else done
-
-    def is_first_pass(self, step: int) -> bool:
-        return self.done_after(step - 1) + self._rank < len(self.pieces)
 
 
 class _Prepared(NamedTuple):
@@ -85,12 +52,17 @@ class StreamLearner:
         job: TableJob,
         settings: LinearSettings,
         other: TableInput | None,
-        schedule: Schedule,
+        itinerary: Itinerary,
         exchange: Exchange,
     ) -> None:
-        self._job, self._world, self._settings, self._schedule = job, job.world, settings, schedule
+        self._job = job
+        self._world = job.world
+        self._settings = settings
+        self._itinerary = itinerary
         world, resumed = job.world, job.training.resumed
-        self.items_per_step = world.size * max(piece.end - piece.begin for piece in schedule.pieces)
+        self.items_per_step = world.size * max(
+            piece.end - piece.begin for piece in itinerary.pieces
+        )
         sample = self._settle_encoding()
         self._grid = Grid.of(vars(settings), job.encoding.classes)
         self._validation = job.convert(job.validation(other), job.examples) if other else []
@@ -108,17 +80,18 @@ class StreamLearner:
         if resumed:
             self._restore(resumed)
         self._remarks = Counter[str]()
+        self._unmixed = set[float]()  # classes that have had a batch to themselves
         self._batches = job.given.read(
-            schedule.own(), job.encoding.layout, self._prepare, world, job.threads
+            itinerary.own(), job.encoding.layout, self._prepare, world, job.threads
         )
 
     def _settle_encoding(self) -> list[Records]:
         """From a sample, unless only a pass of its own can tell. Returns this rank's sample."""
         job, world, sample = self._job, self._world, list[Records]()
-        places = np.linspace(0, len(self._schedule.pieces) - 1, _SAMPLE_PLACES).astype(int)
+        places = np.linspace(0, len(self._itinerary.pieces) - 1, _SAMPLE_PLACES).astype(int)
         # To reach a later place in a compressed file would take as long as a pass.
         places = places[:1] if any(is_packed(path) for path in job.given.files) else places
-        pieces = [self._schedule.pieces[place] for place in np.unique(places)]
+        pieces = [self._itinerary.pieces[place] for place in np.unique(places)]
         pieces = [
             piece._replace(end=min(piece.end, piece.begin + _SAMPLE_BYTES)) for piece in pieces
         ]
@@ -149,27 +122,36 @@ class StreamLearner:
         return _Prepared(np.append(features, self._intercept_key), batch, records.remarks)
 
     def step(self, step: int) -> None:
-        keys, deltas, self._step = (
-            np.zeros(0, np.int64),
-            np.zeros((0, self._store.width), np.float32),
-            step,
-        )
+        keys = np.zeros(0, np.int64)
+        deltas = np.zeros((0, self._store.width), np.float32)
+        self._step = step
         if prepared := next(self._batches, None):
             keys, batch, remarks = prepared
-            state, ranks = self._table.get(keys).values, self._schedule.busy_ranks(step)
+            self._check_order(batch.targets)
+            state, ranks = self._table.get(keys).values, self._itinerary.busy_ranks(step)
             learn = partial(ftrl.learn, batch, state, self._rules, self._settings.intercept, ranks)
             [(deltas, losses)] = self._world.compute([learn])
-            if self._schedule.is_first_pass(step):
+            if self._itinerary.is_first_pass(step):
                 self._progress += [*losses, batch.weights.sum()]
                 self._remarks += remarks
         self._table.add(keys, DenseRows(deltas))
+
+    def _check_order(self, targets: np.ndarray) -> None:
+        """A stream that is sorted by its classes would leave a model of the last one."""
+        if self._job.encoding.classes and len(targets) >= _RUN_ROWS and not np.ptp(targets):
+            self._unmixed.add(targets[0])
+            if len(self._unmixed) > 1:
+                raise InputError(
+                    "The rows come in long runs of one class, from which ftrl cannot learn. "
+                    "Shuffle them, or give --solver lbfgs."
+                )
 
     def evaluate(self) -> dict[str, float]:
         name = "validation_loss" if self._has_validation() else "progressive_loss"
         return {name: float(self._losses().min())}
 
     def state(self) -> Mapping[str, Stream]:
-        if self._step == self._schedule.steps:
+        if self._step == self._itinerary.steps:
             tell(self._remarks, self._world)
         whole = {"validation_losses": (losses := self._losses()), "objectives": losses * np.nan}
         whole |= {
@@ -177,7 +159,7 @@ class StreamLearner:
             "progress": self._world.sum(self._progress.copy()),
         }
         whole |= dict(zip(_SCALING, self._scaling, strict=True))
-        whole["pieces_done"] = np.array([self._schedule.done_after(self._step)])
+        whole["pieces_done"] = np.array([self._itinerary.done_after(self._step)])
         self._world.barrier()
         touched = sum(len(rows) for rows in self._touched())
         values, shard = self._store.values, self._table.shard
@@ -243,9 +225,7 @@ class StreamLearner:
             if not (scaled < _HOPELESS).all():
                 raise diverged()
         if not self._has_validation():
-            return self._grid.by_pair(scaled) * self._scaling.units[1] ** (
-                2 * (self._grid.loss == SQUARED)
-            )
+            return self._grid.by_pair(scaled) * self._scaling.units[1] ** 2
         used = [batch.matrix.compacted()[0] for batch in self._validation]
         keys = np.unique(np.concatenate([self._intercept_key, *used]))
         keys = keys[(keys >= 0) & (keys < self._intercept_key)]

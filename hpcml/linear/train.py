@@ -7,9 +7,10 @@ import numpy as np
 
 from hpcml.data.tabular.inputs import TableInput
 from hpcml.errors import InputError
+from hpcml.linear.itinerary import Itinerary
 from hpcml.linear.learner import BatchLearner
 from hpcml.linear.settings import LinearSettings
-from hpcml.linear.streaming import Schedule, StreamLearner
+from hpcml.linear.streaming import StreamLearner
 from hpcml.parallel.resources import blas_threads
 from hpcml.parallel.world import World
 from hpcml.runs import loop
@@ -32,9 +33,9 @@ def train(
     with train_in(run, "linear", settings, world) as training:
         job = TableJob(training, given, settings, task_of(settings.loss), world)
         if training.chosen.get("solver", _streaming_solver(job, settings)) == "ftrl":
-            training.chosen["solver"], schedule = "ftrl", Schedule(job, settings.passes)
-            start = partial(StreamLearner, job, settings, validation, schedule)
-            return loop.train(start, schedule.steps, training, settings, world, settings)
+            training.chosen["solver"], itinerary = "ftrl", Itinerary(job, settings.passes)
+            start = partial(StreamLearner, job, settings, validation, itinerary)
+            return loop.train(start, itinerary.steps, training, settings, world, settings)
         with blas_threads(1):
             return loop.train(
                 lambda _: BatchLearner(job, settings, validation),

@@ -70,10 +70,8 @@ class Distributed:
                     "admm merges whole models, so it cannot send only the largest changes."
                 )
             self._model = model_of(model, optimizer, state, local_rank)
-        self.device, self._shapes = (
-            self._model.device,
-            str([tuple(each.shape) for each in self._model.parameters]),
-        )
+        self.device = self._model.device
+        self._shapes = str([tuple(each.shape) for each in self._model.parameters])
         is_same = len(set(world.allgather(self._shapes))) == 1
         with world.together():
             if not is_same:
@@ -95,10 +93,8 @@ class Distributed:
             if own:
                 self._active().load(own)
             self._hook(stack)
-            metrics, stop = (
-                Metrics(self._world, resumed.manifest["metrics"] if resumed else {}),
-                False,
-            )
+            metrics = Metrics(self._world, resumed.manifest["metrics"] if resumed else {})
+            stop = False
             leave, is_early = guard_against_leaving(self._world, self._settings.stall_seconds), True
             stack.callback(lambda: leave(is_early))
             for epoch in range(resumed.step if resumed else 0, n):

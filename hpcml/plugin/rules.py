@@ -68,10 +68,8 @@ def _histogram(row: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.n
     centres, counts = pairs[pairs[:, 0].argsort(kind="stable")].T
     while len(centres) > len(row) // 2:
         i = np.diff(centres).argmin()
-        centres[i], counts[i] = (
-            np.average(centres[i : i + 2], weights=counts[i : i + 2]),
-            counts[i : i + 2].sum(),
-        )
+        centres[i] = np.average(centres[i : i + 2], weights=counts[i : i + 2])
+        counts[i] = counts[i : i + 2].sum()
         centres, counts = np.delete(centres, i + 1), np.delete(counts, i + 1)
     return np.pad(np.column_stack([centres, counts]).reshape(-1), (0, len(row) - 2 * len(centres)))
 

@@ -74,12 +74,10 @@ def _add(
 ) -> tuple[int, int]:
     """Returns how many rows are done, which is fewer than all if the pool is full, and its end."""
     for i in range(first, len(rows)):
-        old, old_end, new, new_end = (
-            spans[rows[i], 0],
-            spans[rows[i], 1],
-            deltas.starts[i],
-            deltas.starts[i + 1],
-        )
+        old = spans[rows[i], 0]
+        old_end = spans[rows[i], 1]
+        new = deltas.starts[i]
+        new_end = deltas.starts[i + 1]
         if end + old_end - old + new_end - new > len(columns):
             return i, end
         spans[rows[i], 0] = end

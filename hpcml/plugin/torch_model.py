@@ -18,11 +18,9 @@ class TorchModel(ArrayModel):
         if any(each.is_cuda for each in module.parameters()):
             torch.cuda.set_device(local_rank % torch.cuda.device_count())
             module.cuda()
-        self._module, self._optimizer, self._holders = (
-            module,
-            optimizer,
-            [module, optimizer, *state],
-        )
+        self._module = module
+        self._optimizer = optimizer
+        self._holders = [module, optimizer, *state]
         self.parameters = self.current_parameters()
         self.device = optimizer.param_groups[0]["params"][0].device
 

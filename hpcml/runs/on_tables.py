@@ -93,9 +93,8 @@ class TableJob:
             crosses = list((self._features and self._features.crosses) or ())
             is_hashed = not most or survey.n_levels > most
             self.encoding = Encoding.of(self.layout, survey, self.task, crosses, is_hashed)
-        if (
-            self.training.resumed and self.training.old
-        ):  # other ranks would round the means otherwise
+        # Another number of ranks would round the means otherwise.
+        if self.training.resumed and self.training.old:
             self.encoding = Encoding.from_saved(self.training.old["encoding"])
         self.training.manifest["encoding"] = self.encoding.saved()
         summary = self._summary(f"{survey.rows:,} rows" if is_whole else "streamed rows")

@@ -174,11 +174,9 @@ def binned(
     starts = ragged.starts_of([records.numbers.rows for records in loaded])
     firsts = {id(records): int(start) for records, start in zip(loaded, starts, strict=False)}
     features = np.arange(len(bins.sizes()))
-    out, targets, weights = (
-        empty_bins(len(features), starts[-1]),
-        np.empty(starts[-1]),
-        np.ones(starts[-1]),
-    )
+    out = empty_bins(len(features), starts[-1])
+    targets = np.empty(starts[-1])
+    weights = np.ones(starts[-1])
 
     def fill(records: Records) -> None:
         first = firsts[id(records)]

@@ -44,19 +44,15 @@ class Forest(NamedTuple):
 
     def trees(self) -> list[tuple[np.ndarray, np.ndarray]]:
         ends = self.starts[1:]
-        splits, leaves = (
-            np.split(self.splits, ends),
-            np.split(self.leaves, ends + np.arange(len(ends)) + 1),
-        )
+        splits = np.split(self.splits, ends)
+        leaves = np.split(self.leaves, ends + np.arange(len(ends)) + 1)
         return list(zip(splits[:-1], leaves[:-1], strict=True))
 
     def add_scores(self, bins: np.ndarray, places: np.ndarray, scores: np.ndarray) -> None:
         """To [outputs, rows]. `bins` is [features, rows], with split i's at places[i]."""
         most = int(np.diff(self.starts).max()) + 1
-        masks, leaves = (
-            np.empty((most, _BLOCK_WORDS), uint64),
-            np.zeros(_BLOCK_WORDS * WORD, leaf_dtype(most)),
-        )
+        masks = np.empty((most, _BLOCK_WORDS), uint64)
+        leaves = np.zeros(_BLOCK_WORDS * WORD, leaf_dtype(most))
         parents, bin_sets = self.splits["leaf"].copy(), self.splits["bin_set"].copy()
         values = self.leaves["value"].copy()
         _add_scores(self.starts, places, parents, bin_sets, values, bins, masks, leaves, scores)

@@ -150,11 +150,9 @@ def _derive(
             chance = sigmoid(np.float64(scores[first + i]))
             gradients[i], hessians[i] = chance - targets[first + i], chance * (1 - chance)
     else:
-        factor, tops, sums = (
-            len(rows.scores) / (len(rows.scores) - 1),
-            normalisers[0],
-            normalisers[1],
-        )
+        factor = len(rows.scores) / (len(rows.scores) - 1)
+        tops = normalisers[0]
+        sums = normalisers[1]
         for i in range(size):
             chance = decay(np.float64(scores[first + i] - tops[first + i])) / sums[first + i]
             gradients[i] = chance - (targets[first + i] == output)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcml.kernels.vector import aligned_empty
+from hpcml.kernels.vector import LANES, aligned_empty
 from hpcml.parallel.ownership import shares_of
 from hpcml.parallel.world import run_on_threads
 from hpcml.trees.histograms import Features
@@ -63,12 +63,11 @@ class Workshop:
         sets = [RowSet.of_range(shard.start, shard.stop) for shard in self.shards]
         [rows] = self._counts([sets])
         root = Node(sets, rows, 0, 0)
-        self._build([root], None)
-        assert root.histogram is not None
+        self._build([root])
         # Any feature's bins add up to the node. A rank may hold none.
-        own = root.histogram[: self.features.starts[:2][-1] : 8].sum()
+        own = root.histogram[: self.features.starts[:2][-1] : LANES].sum()
         root.total = next(filter(None, self._world.allgather(int(own))), 0)
-        self._on_all_threads([Family(root)], searching_only=True)
+        self._agree([Family(root)], self._search([Family(root)]))
         return root
 
     def divide(self, nodes: Sequence[Node]) -> None:
@@ -97,7 +96,12 @@ class Workshop:
             smaller, larger = sorted(parent.children, key=lambda node: node.rows)
             larger.histogram, parent.histogram = parent.histogram, None
             families.append(Family(smaller, larger))
-        self._on_all_threads(families, searching_only=False)
+        built = [family.smaller for family in families]
+        if len(self.shards) > 1 or self._mode.sharers.size > 1:
+            self._build(built)
+            self._agree(families, self._search(families))
+        else:  # no sums are needed, so each histogram is searched while it is still in the cache
+            self._agree(families, self._build(built, then_search=families))
 
     def release(self, node: Node) -> None:
         if node.histogram is not None:
@@ -111,21 +115,17 @@ class Workshop:
 
         run_on_threads([partial(mark_shard, shard) for shard in range(len(self.shards))])
 
-    def _on_all_threads(self, families: list[Family], searching_only: bool) -> None:
-        needs_sums = len(self.shards) > 1 or self._mode.sharers.size > 1
-        if needs_sums or searching_only:
-            if not searching_only:
-                self._build([family.smaller for family in families], None)
-            searched = self._mode.searched(self.features.groups)
-            bands = shares_of(searched, len(self._bands))
-            found = run_on_threads([partial(self._search_band, families, band) for band in bands])
-        else:  # each histogram is searched while it is still in the cache
-            found = self._build([family.smaller for family in families], families)
+    def _search(self, families: list[Family]) -> list[Any]:
+        bands = shares_of(self._mode.searched(self.features.groups), len(self._bands))
+        return run_on_threads([partial(self._search_band, families, band) for band in bands])
+
+    def _agree(self, families: list[Family], found: list[Any]) -> None:
+        """Collective. Each node gets the best split that any thread of any rank has found."""
         nodes = [node for family in families for node in family if node]
         for node, split in zip(nodes, _best(self._world.allgather(_best(found))), strict=True):
             node.split = split and Split(*split)
 
-    def _build(self, nodes: list[Node], then_search: list[Family] | None) -> list[Any]:
+    def _build(self, nodes: list[Node], then_search: Sequence[Family] = ()) -> list[Any]:
         histograms = [[self._new_histogram() for _ in nodes] for _ in self.shards]
         for node, histogram in zip(nodes, histograms[0], strict=True):
             node.histogram = histogram
@@ -136,7 +136,7 @@ class Workshop:
                 is_whole = node.depth == 0 and self.bag is self._whole_bag
                 rows = self.shards[shard] if is_whole else node.sets[shard].rows(self.bag, room[0])
                 self.features.build(band, rows, self._gradients, room[1], histograms[shard][i])
-                found += self._search_band(then_search[i : i + 1], band) if then_search else []
+                found += self._search_band(then_search[i : i + 1], band)
             return found
 
         work = [(shard, band) for shard in range(len(self.shards)) for band in self._bands]
@@ -148,13 +148,12 @@ class Workshop:
                 histogram += other
             self._spare += others
         if self._mode.sharers.size > 1:
-            for histogram, summed in zip(
-                histograms[0], self._mode.sharers.sum(np.array(histograms[0])), strict=True
-            ):
+            sums = self._mode.sharers.sum(np.array(histograms[0]))
+            for histogram, summed in zip(histograms[0], sums, strict=True):
                 histogram[:] = summed
         return found
 
-    def _search_band(self, families: list[Family], band: range) -> list[Any]:
+    def _search_band(self, families: Sequence[Family], band: range) -> list[Any]:
         features, found = self.features, []
         space, bin_set = np.empty((2, 256), np.int32), np.empty(BIN_SET_BYTES, np.uint8)
         layout = (

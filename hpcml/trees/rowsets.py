@@ -113,12 +113,10 @@ def _divide(
     on_left = on_right = size = uint64(0)
     for i in range(len(words)):
         word, own, other = words[i], left[i], masks[i] ^ left[i]
-        left_words[on_left], left[on_left], words[on_right], masks[on_right] = (
-            word,
-            own,
-            word,
-            other,
-        )
+        left_words[on_left] = word
+        left[on_left] = own
+        words[on_right] = word
+        masks[on_right] = other
         on_left, on_right = on_left + uint64(own != 0), on_right + uint64(other != 0)
         size += count_bits(own)
     return on_left, on_right, size

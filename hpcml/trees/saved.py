@@ -24,10 +24,8 @@ class SavedTrees:
         self.snapshot = snapshot = self.run.snapshot(world, skipped=("scores",))
         self.encoding = encoding_of(self.run)
         with world.together():
-            self.bins, self.base = (
-                Bins(*map(snapshot.read, Bins.__dataclass_fields__)),
-                snapshot.read("base"),
-            )
+            self.bins = Bins(*map(snapshot.read, Bins.__dataclass_fields__))
+            self.base = snapshot.read("base")
             trees = Forest(*map(snapshot.read, Forest._fields)).trees()
             self.rounds = int(snapshot.read("rounds")[0])
         snapshot.release()

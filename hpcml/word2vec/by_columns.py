@@ -49,10 +49,8 @@ class ByColumns(Learner):
         rounds = shares_of(tokens, -(-len(tokens) // _ROUND_TOKENS) or 1)
         self.progress[:] = 0
         for index, whole in enumerate(rounds):
-            windows, key = (
-                job.windows_of(job.corpus.stretch(whole), whole.start, step),
-                job.key(step, index),
-            )
+            windows = job.windows_of(job.corpus.stretch(whole), whole.start, step)
+            key = job.key(step, index)
             size, noise = len(windows.spans), job.noise.pool(negative * len(windows.spans), key)
             first, last = (
                 job.rate_at(step - 1 + done / len(rounds)) for done in (index, index + 1)
@@ -74,10 +72,8 @@ class ByColumns(Learner):
             GROUP * batch.groups * (int((spans[:, END] - spans[:, FIRST]).sum()) - len(spans))
         )
         targets = np.zeros((len(slices), len(spans), batch.groups, LANES), np.int64)
-        dots, progress = (
-            np.zeros((len(slices), products + LANES), np.float32),
-            np.zeros((len(slices), 2)),
-        )
+        dots = np.zeros((len(slices), products + LANES), np.float32)
+        progress = np.zeros((len(slices), 2))
         run_on_threads(
             [
                 partial(skipgram.partial_dots, self._blocks[i], batch, targets[i], dots[i])

@@ -32,10 +32,8 @@ class ByRows(Learner):
     def __init__(self, job: Job, exchange: Exchange) -> None:
         super().__init__(job)
         settings, world, n_words = job.settings, job.world, job.corpus.n_words
-        shard, stride = (
-            Shard(job.n_rows, world.rank, world.size),
-            model.stride_of(settings.dim, settings.senses),
-        )
+        shard = Shard(job.n_rows, world.rank, world.size)
+        stride = model.stride_of(settings.dim, settings.senses)
         self._store = DenseStore(shard.size, stride, np.float32)
         self._checkout = Checkout(Table(exchange, shard, self._store, settings.lockstep))
         self._saved_columns = np.r_[: settings.dim, round_up(settings.dim) : stride][
@@ -131,10 +129,8 @@ class ByRows(Learner):
     ) -> list[Batch]:
         negative, batches = self.settings.negative, []
         for tick, part in enumerate(shares_of(range(len(windows.spans)), len(rates) - 1)):
-            first_noise, slope = (
-                int(key) % 2**32 + negative * part.start,
-                (rates[tick] - rates[tick + 1]) / max(len(part), 1),
-            )
+            first_noise = int(key) % 2**32 + negative * part.start
+            slope = (rates[tick] - rates[tick + 1]) / max(len(part), 1)
             # Senses start as copies and part slowly, or the first to learn would take every window.
             exploring = (rates[tick] / self._boost / self.settings.learning_rate) ** 4
             batches.append(

@@ -89,10 +89,8 @@ def _questions(path: Path, rows: list[tuple[int, str]]) -> tuple[list[str], list
 
 def _answers(model: SavedVectors, questions: np.ndarray) -> np.ndarray:
     """For a, b and c, the other word that is nearest to b - a + c."""
-    vectors, answers = (
-        unit(model.vectors(np.arange(min(ANSWER_WORDS, model.n_words)))),
-        [np.zeros(0)],
-    )
+    vectors = unit(model.vectors(np.arange(min(ANSWER_WORDS, model.n_words))))
+    answers = [np.zeros(0)]
     for first in range(0, len(questions), _QUESTIONS_AT_ONCE):
         some = questions[first : first + _QUESTIONS_AT_ONCE]
         a, b, c = vectors[some.T]

@@ -202,11 +202,9 @@ def _tables_of(
     rows: SparseRows, most: int, smoothing: bool, lost: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's number of bins, the bins, and each row's mass. What is cut is added to `lost`."""
-    contexts, counts, lengths = (
-        rows.cells[:, COLUMN].copy(),
-        rows.cells[:, COUNT].astype(float),
-        np.diff(rows.starts),
-    )
+    contexts = rows.cells[:, COLUMN].copy()
+    counts = rows.cells[:, COUNT].astype(float)
+    lengths = np.diff(rows.starts)
     if (counts < 0).any():
         raise InputError("A pair of words occurs too often to count. Give a smaller --subsample.")
     is_kept = np.ones(len(counts), bool)
@@ -240,10 +238,8 @@ def _fill_bins(
         masses[row] = alias.build(table, size)
         for i in range(size):
             bins[first + i, _KEEP] = min(table.keep[i], 1) * 2**24
-            bins[first + i, _OWN], bins[first + i, _OTHER] = (
-                contexts[first + i],
-                contexts[first + table.alias[i]],
-            )
+            bins[first + i, _OWN] = contexts[first + i]
+            bins[first + i, _OTHER] = contexts[first + table.alias[i]]
 
 
 @inline

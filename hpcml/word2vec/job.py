@@ -45,10 +45,8 @@ class Job:
     def _fit(self, budget: int) -> tuple[int, int]:
         """The memory that is left for a histogram, and the tokens that a rank takes at a time."""
         settings, ranks = self.settings, self.world.size
-        row_bytes, by_rows = (
-            4 * stride_of(settings.dim, settings.senses),
-            settings.partition == "rows",
-        )
+        row_bytes = 4 * stride_of(settings.dim, settings.senses)
+        by_rows = settings.partition == "rows"
         share = (
             row_bytes / ranks
             if by_rows

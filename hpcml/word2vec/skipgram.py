@@ -58,10 +58,8 @@ class Batch(NamedTuple):
 def train(block: Block, batch: Batch, reach: int) -> np.ndarray:
     """Returns the number of pairs, and the sum of their squared errors."""
     progress = np.zeros(2)
-    steps, targets = (
-        np.empty((2 * reach + 1, LANES), float32),
-        np.zeros((3, batch.groups, LANES), int64),
-    )
+    steps = np.empty((2 * reach + 1, LANES), float32)
+    targets = np.zeros((3, batch.groups, LANES), int64)
     words = batch.windows.words if len(block.places) > 2 else batch.noise[:0]
     sample = block.rows[block.places[model.CONTEXT, words[:: len(words) // 1000 + 1]]]
     _train(block, batch, sample.sum(axis=0) / max(len(sample), 1), targets, steps, progress)
@@ -202,10 +200,8 @@ def _find_targets(block: Block, batch: Batch, window: int, noise: int, targets: 
                     side += _noise_sense(
                         block, batch, word, bits(batch.key, window * 1024 + GROUP * group + t)
                     )
-                start, noise = (
-                    _start(block, side, word),
-                    noise + 1 if noise + 1 < len(batch.noise) else 0,
-                )
+                start = _start(block, side, word)
+                noise = noise + 1 if noise + 1 < len(batch.noise) else 0
                 _prefetch_row(block, start)
             targets[group, t] = start
     return noise
@@ -332,10 +328,8 @@ def apply_dots(
                     uint64(1 << t), 1 + loads[_row_at(block, lane(starts, t))], brakes
                 )
             for i in range(size):
-                errors, context = (
-                    _errors(load(dots, at, LANES), group, batch.negative),
-                    _context(block, windows, window, i),
-                )
+                errors = _errors(load(dots, at, LANES), group, batch.negative)
+                context = _context(block, windows, window, i)
                 steps = errors * (batch.rate - window * batch.rate_step)
                 _update(
                     block,

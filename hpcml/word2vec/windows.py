@@ -76,19 +76,15 @@ def _cut(
         begin = end
         for token in range(starts[document], starts[document + 1]):
             word, random_bits = uint32(tokens[uint64(token)]), bits(key, first_token + token)
-            words[uint64(end)], spans[uint64(end), END] = (
-                word,
-                below(random_bits, reach[1] - reach[0] + 1),
-            )
+            words[uint64(end)] = word
+            spans[uint64(end), END] = below(random_bits, reach[1] - reach[0] + 1)
             end += uniform32(random_bits) < kept[word]
         for centre in range(begin, end):
             span = spans[uint64(centre)]
             own = reach[0] + np.int64(span[END])
-            span[CENTRE], span[FIRST], span[END] = (
-                centre,
-                max(centre - own, begin),
-                min(centre + own + 1, end),
-            )
+            span[CENTRE] = centre
+            span[FIRST] = max(centre - own, begin)
+            span[END] = min(centre + own + 1, end)
     return end
 
 

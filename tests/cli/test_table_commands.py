@@ -43,10 +43,8 @@ def test_a_grid_is_printed_and_its_weights_are_written(csv, tmp_path):
         "linear", "train", csv, "-o", tmp_path, "--loss", "hinge", "--l2", "1e6,1"
     ).stdout
     assert read(output, sep="\t")["chosen"].tolist() == ["no", "yes"]
-    weights, model = (
-        read(hpcml("linear", "weights", tmp_path).stdout, index_col=0)["weight"],
-        load(tmp_path),
-    )
+    weights = read(hpcml("linear", "weights", tmp_path).stdout, index_col=0)["weight"]
+    model = load(tmp_path)
     assert weights["(intercept)"] == pytest.approx(model.intercept_[0])
     assert weights["kind=k1"] == pytest.approx(
         model.coef_[0, model.feature_names().index("kind=k1")]

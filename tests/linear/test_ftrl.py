@@ -91,6 +91,12 @@ def test_a_class_that_the_sample_lacks_is_found(tmp_path):
     assert list(model.classes_) == ["no", "yes"]
 
 
+def test_rows_sorted_by_class_are_refused():
+    features, quantities = helpers.awkward_table(9001)
+    with pytest.raises(hpcml.InputError, match="Shuffle them"):
+        hpcml.LogisticRegression(solver="ftrl").fit(features, quantities > 0)
+
+
 def test_auto_streams_a_model_that_is_too_wide(clicks, notes):
     assert hpcml.LogisticRegression(hash_bits=27).fit(clicks[0]).solver_ == "ftrl"
     assert "streamed" in notes.text

@@ -39,10 +39,8 @@ def optimum(loss, l1=0.0):
 
 
 def fitted(world, loss, features=X, **settings):
-    kind, own = (
-        hpcml.Ridge if loss == "squared" else hpcml.LogisticRegression,
-        own_rows(len(X), world),
-    )
+    kind = hpcml.Ridge if loss == "squared" else hpcml.LogisticRegression
+    own = own_rows(len(X), world)
     model = kind(loss=loss, comm=world.comm, eval_every=0, **settings)
     return model.fit(features[own], LABELS[loss][own], WEIGHTS[own])
 

@@ -51,10 +51,8 @@ def test_the_model_is_the_same_on_any_ranks_and_across_a_resume(
     world, folder, monkeypatch, partition, loss, extra
 ):
     frame, quantity = table(extra=extra)
-    frame["trend"], labels = (
-        np.arange(len(frame)) // 700 + frame["a"] % 1,
-        labels_for(loss, quantity),
-    )
+    frame["trend"] = np.arange(len(frame)) // 700 + frame["a"] % 1
+    labels = labels_for(loss, quantity)
     weights, own = 1 + frame["steps"].to_numpy() / 3, own_rows(len(frame), world)
     settings = {"leaves": 13, "row_share": 0.7, "column_share": 0.8} if extra else {"l2": 3}
     alone = estimator(loss, trees=4, threads=1, **settings).fit(frame, labels, weights)

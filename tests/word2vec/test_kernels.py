@@ -26,14 +26,10 @@ def test_a_window_takes_the_gradient_step(dim, negative, seed):
     random, rate = np.random.default_rng(seed), 1e-3
     rows = np.zeros((2 * WORDS, round_up(dim)), np.float32)
     rows[:, :dim] = random.normal(size=(2 * WORDS, dim)) / dim**0.25
-    words, noise = (
-        random.integers(WORDS, size=5, dtype=np.int32),
-        random.integers(WORDS, size=9, dtype=np.int32),
-    )
-    steps, targets = (
-        np.zeros(rows.shape),
-        WORDS + np.append(words[1], np.resize(np.roll(noise, -4), negative)),
-    )
+    words = random.integers(WORDS, size=5, dtype=np.int32)
+    noise = random.integers(WORDS, size=9, dtype=np.int32)
+    steps = np.zeros(rows.shape)
+    targets = WORDS + np.append(words[1], np.resize(np.roll(noise, -4), negative))
     for context in np.delete(words, 1):
         errors = (np.arange(1 + negative) == 0) - 1 / (1 + np.exp(-rows[targets] @ rows[context]))
         steps[context] += errors @ rows[targets]

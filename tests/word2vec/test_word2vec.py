@@ -162,10 +162,8 @@ def test_gensim_loads_the_export_and_agrees(run, tmp_path, binary):
         "-o",
         tmp_path / "out",
     )
-    peer, model = (
-        KeyedVectors.load_word2vec_format(tmp_path / "out", binary=binary),
-        hpcml.load(run),
-    )
+    peer = KeyedVectors.load_word2vec_format(tmp_path / "out", binary=binary)
+    model = hpcml.load(run)
     np.testing.assert_array_equal(peer.vectors, model.vectors_)
     ours = model.similar(["buy pear", "ad:cello"], minus="buy harp")
     theirs = peer.most_similar(["buy_pear", "ad:cello"], ["buy_harp"])

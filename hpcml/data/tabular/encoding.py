@@ -67,10 +67,8 @@ class Encoding:
         known = list(layout.numeric)
         for name, levels in zip(layout.categorical, self.levels or (), strict=False):
             known += [f"{name}={level}" for level in levels]
-        first_slot, first_number = (
-            self._level_starts[-1],
-            self.lowest_index * (layout.kind == "libsvm"),
-        )
+        first_slot = self._level_starts[-1]
+        first_number = self.lowest_index * (layout.kind == "libsvm")
         for feature in features.tolist():
             if feature >= first_slot:
                 yield f"slot {feature - first_slot}"

@@ -128,10 +128,8 @@ def _add_scatter(shift: np.ndarray, batch: Examples, half: np.ndarray) -> None:
 @kernel
 def _centre(batch: Examples, first: int, shift: np.ndarray, block: np.ndarray) -> None:
     for row in range(len(block)):
-        start, factor = (
-            uint64(batch.matrix.starts[first + row]),
-            np.sqrt(batch.weights[first + row] / 2),
-        )
+        start = uint64(batch.matrix.starts[first + row])
+        factor = np.sqrt(batch.weights[first + row] / 2)
         for column in range(uint64(len(shift))):
             block[row, column] = (batch.matrix.values[start + column] - shift[column]) * factor
 

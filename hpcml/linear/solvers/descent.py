@@ -44,10 +44,8 @@ class ModelAveraging(Solver):
             rows = Minibatch(self._taken % _MINIBATCHES, _MINIBATCHES)
             rates = self._rates / np.sqrt(1 + 3 * self._taken / _STEADY_STEPS)
             _, gradients = self.objective.own_losses(own, self.models, rows)
-            own, self._taken = (
-                self.objective.shrink(own - rates * gradients, rates),
-                self._taken + 1,
-            )
+            own = self.objective.shrink(own - rates * gradients, rates)
+            self._taken = self._taken + 1
         self.points = average(own, self.objective.share, self.world)
         return False
 
