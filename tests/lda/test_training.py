@@ -86,7 +86,7 @@ def test_bsp_repeats_bit_for_bit_across_a_resume_with_threads_and_delays(
         time.sleep(random.choice([0, 0, 0.002]))
         plain.sample(*arguments)
 
-    monkeypatch.setitem(SAMPLERS, sampler, plain._replace(sample=delayed))
+    monkeypatch.setitem(SAMPLERS, sampler, plain._replace(function=delayed))
     fit(text, folder / "broken", world, sweeps=11, **settings)
     resumed = fit(text, folder / "broken", world, sweeps=14, **settings)
     assert resumed.snapshot.manifest["files"] == unbroken.snapshot.manifest["files"]

@@ -170,7 +170,7 @@ from hpcml.cli import main
 from hpcml.lda import learner, samplers
 from hpcml.parallel import launch
 if launch.whole_job().rank == 1:
-    samplers.SAMPLERS["gibbs"] = samplers.SAMPLERS["gibbs"]._replace(sample=lambda *_: 1 / 0)
+    samplers.SAMPLERS["gibbs"] = samplers.SAMPLERS["gibbs"]._replace(function=lambda *_: 1 / 0)
 main()
 """
 
