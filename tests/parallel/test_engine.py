@@ -118,6 +118,7 @@ def test_at_most_r_peers_are_asked_at_a_time(world, peers, monkeypatch):
 def test_a_paused_owner_holds_its_senders_back(world):
     with open_exchange(world, 4) as exchange:
         table, keys, times = count_table(exchange, 97, 2), np.arange(97), []
+        world.comm.Barrier()  # in which, unlike in the table's own, no rank is served
         if world.is_root:
             time.sleep(0.3)  # serving nobody
         woke = time.time()
