@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import psutil
@@ -44,6 +45,7 @@ class Submitted:
         """Slurm holds a requeued job back for a while, which a test need not sit out."""
         wait_until(lambda: self.state() == "PENDING")
         starts = self.log().count("Corpus:")
+        time.sleep(2)  # a node refuses a job in the second in which it revoked its credential
         slurm("scontrol", "update", f"JobId={self.id}", "StartTime=now")
         wait_until(lambda: self.log().count("Corpus:") > starts)
 
