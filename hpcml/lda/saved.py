@@ -18,8 +18,7 @@ from hpcml.lda.counts import BATCH_CELLS
 from hpcml.lda.documents import is_held_out
 from hpcml.lda.inference import Model
 from hpcml.lda.shares import offer
-from hpcml.parallel.ownership import Shard, group_by_owner
-from hpcml.parallel.table import in_key_order
+from hpcml.parallel.table import SavedShards
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Run
 from hpcml.runs.on_text import NewDocuments, corpus_of, reading_as_trained
@@ -42,10 +41,10 @@ class SavedModel:
             self.alpha, self.totals = self.snapshot.read("alpha"), self.snapshot.read("totals")
             self.beta = float(self.snapshot.read("beta")[0])
             ranks, names = range(self.snapshot.ranks), ("word_starts", "word_cells")
-            self._parts = [SparseRows(*self.snapshot.mapped(rank, names)) for rank in ranks]
+            parts = [SparseRows(*self.snapshot.mapped(rank, names)) for rank in ranks]
         if not with_topics:
             self.snapshot.release()
-        self._shards = [Shard(len(self.word_counts), rank, len(ranks)) for rank in ranks]
+        self._shards = SavedShards(parts, len(self.word_counts))
         self.n_topics = len(self.alpha)
 
     def model(self) -> Model:
@@ -61,12 +60,7 @@ class SavedModel:
             yield chunk.keeping(kept), saved_topics(self.snapshot, chunk)[kept]
 
     def rows(self, words: np.ndarray) -> SparseRows:
-        groups = group_by_owner(words, len(self._parts)) or {0: words}
-        parts = [
-            self._parts[rank].take(self._shards[rank].rows_of(words[at]))
-            for rank, at in groups.items()
-        ]
-        return in_key_order(parts, list(groups.values()))
+        return self._shards.get(words)
 
     def batches(self, part: int = 0, parts: int = 1) -> Iterator[tuple[np.ndarray, SparseRows]]:
         """Words in order with their rows: all, or one of `parts` consecutive shares."""

@@ -36,7 +36,7 @@ class Table:
     def fetch(self, keys: np.ndarray) -> Callable[[], Any]:
         """Start to get rows: one request and one answer for each owner. Call the result once."""
         parts = self.fetch_parts(keys)
-        return lambda: in_key_order(*parts())
+        return lambda: _in_key_order(*parts())
 
     def fetch_parts(self, keys: np.ndarray) -> Callable[[], tuple[list[Any], list[np.ndarray]]]:
         """Likewise, but the result gives each owner's rows as they came, and their positions."""
@@ -111,7 +111,7 @@ class Table:
         self.store.add(self.shard.rows_of(keys), self.store.rows_type(*deltas))
 
 
-def in_key_order(parts: Sequence[Any], positions: Sequence[np.ndarray]) -> Any:
+def _in_key_order(parts: Sequence[Any], positions: Sequence[np.ndarray]) -> Any:
     """One batch of rows from the owners' parts, given the positions that `group_by_owner` gave."""
     if len(parts) == 1:
         return parts[0]
@@ -119,6 +119,23 @@ def in_key_order(parts: Sequence[Any], positions: Sequence[np.ndarray]) -> Any:
     order = np.empty_like(sources)
     order[sources] = np.arange(len(sources))
     return parts[0].join(parts).take(order)
+
+
+class SavedShards:
+    """A table's rows as its owners saved them, a part for each. Any one process can read them."""
+
+    def __init__(self, parts: Sequence[Any], n_keys: int) -> None:
+        self._parts = parts
+        self._shards = [Shard(n_keys, rank, len(parts)) for rank in range(len(parts))]
+
+    def get(self, keys: np.ndarray) -> Any:
+        """A copy of the rows, in the order of `keys`."""
+        groups = group_by_owner(keys, len(self._parts)) or {0: keys}
+        parts = [
+            self._parts[rank].take(self._shards[rank].rows_of(keys[at]))
+            for rank, at in groups.items()
+        ]
+        return _in_key_order(parts, list(groups.values()))
 
 
 class SharedSums:

@@ -7,9 +7,8 @@ import numpy as np
 
 from hpcml.errors import InputError
 from hpcml.kernels.rows import DenseRows
-from hpcml.parallel.ownership import Shard, group_by_owner
 from hpcml.parallel.stores import DenseStore
-from hpcml.parallel.table import Table, in_key_order
+from hpcml.parallel.table import SavedShards, Table
 from hpcml.parallel.world import World
 from hpcml.runs.snapshots import (
     Snapshot,
@@ -57,16 +56,12 @@ def restore(folder: Path, table: Table, description: dict[str, Any], world: Worl
         _check(snapshot, description)
         store, ranks = table.store, range(snapshot.ranks)
         parts = [store.rows_type(*snapshot.mapped(rank, store.rows_type._fields)) for rank in ranks]
-        shards = [Shard(description["shape"][0], rank, len(ranks)) for rank in ranks]
+        saved = SavedShards(parts, description["shape"][0])
         store.clear()
         step = _BATCH_CELLS // (64 if description["sparse"] else store.width) + 1
         for first in range(0, table.shard.size, step):
             rows = np.arange(first, min(first + step, table.shard.size))
-            groups = group_by_owner(keys := table.shard.keys_of(rows), len(ranks))
-            found = [
-                parts[rank].take(shards[rank].rows_of(keys[at])) for rank, at in groups.items()
-            ]
-            store.add(rows, in_key_order(found, list(groups.values())))
+            store.add(rows, saved.get(table.shard.keys_of(rows)))
     return snapshot.manifest["clocks"]
 
 

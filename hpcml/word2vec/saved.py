@@ -10,8 +10,9 @@ import numpy as np
 from hpcml.data.tokenizer import Tokenizer
 from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
+from hpcml.kernels.rows import DenseRows
 from hpcml.kernels.strings import MISSING, Numbering, Strings
-from hpcml.parallel.ownership import Shard, group_by_owner
+from hpcml.parallel.table import SavedShards
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Run
 from hpcml.runs.on_text import corpus_of
@@ -27,15 +28,14 @@ class SavedRows:
     def __init__(self, snapshot: Snapshot, n_rows: int, partition: str) -> None:
         ranks = range(snapshot.ranks)
         self._parts = [snapshot.mapped(rank, ["rows"])[0] for rank in ranks]
-        self._shards = [Shard(n_rows, rank, len(ranks)) for rank in ranks if partition == "rows"]
+        self._shards = None
+        if partition == "rows":
+            self._shards = SavedShards(list(map(DenseRows, self._parts)), n_rows)
 
     def take(self, keys: np.ndarray) -> np.ndarray:
-        if not self._shards:
-            return np.hstack([part[keys] for part in self._parts])
-        rows = np.empty((len(keys), self._parts[0].shape[1]), np.float32)
-        for rank, at in group_by_owner(keys, len(self._parts)).items():
-            rows[at] = self._parts[rank][self._shards[rank].rows_of(keys[at])]
-        return rows
+        if self._shards:
+            return self._shards.get(keys).values
+        return np.hstack([part[keys] for part in self._parts])
 
     def copy_columns(self, columns: range, out: np.ndarray) -> None:
         """Of a run by columns."""

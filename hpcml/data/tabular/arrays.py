@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from hpcml.data.tabular.records import (
     other_kind,
     refuse_names,
     rows_in,
+    where_among,
 )
 from hpcml.data.tabular.settings import ColumnSettings
 from hpcml.errors import InputError
@@ -81,10 +83,7 @@ class ArraySource:
 
     def read(self, begin: int, end: int, layout: Layout) -> Callable[[], Records]:
         rows = rows_in(begin, end, self.size, self._matrix.shape[0])
-
-        def where(row: int) -> str:
-            return f"{self.name}, row {rows.start + row + 1:,}"
-
+        where = partial(where_among, self.name, rows)
         return lambda: self._beside.added_to(Records(self._part(rows), where), rows)
 
     def _part(self, rows: range) -> Matrix:

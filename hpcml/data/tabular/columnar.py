@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hpcml.data.tabular.arrays import Beside
 from hpcml.data.tabular.named import NamedSource, records_of, wanted_columns
-from hpcml.data.tabular.records import Layout, Records, rows_in
+from hpcml.data.tabular.records import Layout, Records, rows_in, where_among
 from hpcml.data.tabular.settings import FileSettings
 from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
@@ -39,7 +39,7 @@ class Parquet(NamedSource):
         schema = self.sample.select(wanted_columns(layout)).schema
         with self._explaining():
             table = pa.Table.from_batches(list(self._slices(rows, schema.names)), schema)
-        return partial(records_of, table, layout, partial(_where, self.name, rows))
+        return partial(records_of, table, layout, partial(where_among, self.name, rows))
 
     @cached_property
     def _file(self) -> Any:
@@ -93,7 +93,7 @@ class Columns(NamedSource):
         table = self._table(
             rows, [name for name in wanted_columns(layout) if name in self._vectors]
         )
-        where = partial(_where, self.name, rows)
+        where = partial(where_among, self.name, rows)
         features = replace(layout, label=None) if self.has_own_labels else layout
         return lambda: self._beside.added_to(records_of(table, features, where), rows)
 
@@ -119,7 +119,3 @@ def from_frame(frame: Any, beside: Beside) -> Columns:
     if not table.num_columns:
         raise InputError("X has no columns.")
     return Columns("X", table.nbytes + 1, dict(zip(table.column_names, table, strict=True)), beside)
-
-
-def _where(name: str, rows: range, row: int) -> str:
-    return f"{name}, row {rows.start + row + 1:,}"

@@ -95,6 +95,11 @@ def rows_in(begin: int, end: int, size: int, rows: int) -> range:
     return range(begin * rows // size, end * rows // size)
 
 
+def where_among(source: str, rows: range, row: int) -> str:
+    """For the records of such rows."""
+    return f"{source}, row {rows.start + row + 1:,}"
+
+
 def refuse_names(settings: ColumnSettings, source: str, *more: str) -> None:
     """For data whose columns have none."""
     for name in ("categorical", "ignore", "id_column", *more):
