@@ -60,6 +60,9 @@ def main() -> NoReturn:
             click.echo(f"Error: {describe(error)}", err=True)
         if ranks > 1 and not shared:
             launch.abort(status)
-    # Once one rank has left with an error, a launcher ends the others. Their status must stand.
+    # Once one rank has left with an error, a launcher ends the others. Their status must stand,
+    # and the root must have had its say.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if status == 2 and ranks > 1:
+        launch.wait_for_root()
     sys.exit(status or 0)

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from functools import cache
 from typing import Any, NoReturn
 
@@ -47,6 +48,14 @@ def whole_job() -> Any:
             "`srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI."
         )
     return comm
+
+
+def wait_for_root() -> None:
+    """Collective. Ranks that cannot reach one another give the root a moment."""
+    try:
+        whole_job().Barrier()
+    except InputError:
+        time.sleep(2 if launched()[0] else 0)
 
 
 def abort(status: int) -> NoReturn:

@@ -106,6 +106,11 @@ def test_bad_input_gives_one_message_and_leaves_nothing(text_file, tmp_path, wor
     assert not list(tmp_path.iterdir())
 
 
+def test_the_message_is_not_lost_when_the_root_is_the_last_to_start():
+    late = "import hpcml.cli as c, time; time.sleep(2 * (c.launch.launched()[0] == 0)); c.main()"
+    assert "No such command" in python("-c", late, "train", ranks=2, status=2).stderr
+
+
 @pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
 def test_a_launcher_that_does_not_match_is_refused(trained, variable):
     program = f"import os, hpcml.cli as c; c.launch.mpi(); os.environ['{variable}'] = '4'; c.main()"
