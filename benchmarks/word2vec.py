@@ -71,7 +71,8 @@ def _three_seeds(
 
 def measure(folder: Path) -> Iterator[str]:
     text, run = word_mix(), folder / "run"
-    _train(run, "--max-seconds", 0)
+    for options in ([], ["--pairs", "histogram"], ["--partition", "columns"]):  # to compile
+        _train(run, "--max-seconds", 0, *options, cores=2)
     yield "On mix with all its words (13.6M tokens), window 5, 5 negatives, 5 epochs.\n"
     yield table_head("100 dimensions, 3 seeds", "one core", "two cores", "analogies", "WordSim")
     *theirs, goal = _three_seeds(
@@ -99,14 +100,13 @@ def measure(folder: Path) -> Iterator[str]:
         *_scores(folder / "fasttext").round(4),
     )
 
-    wide = run_peer(
-        "gensim", text, folder / "gensim", {"workers": 2, "vector_size": 300, "epochs": 1}, cores=2
-    ).seconds
-    own = _train(run, "--dim", 300, "--epochs", 1, cores=2).seconds
-    yield (
-        f"\nOne epoch at 300 dimensions on two cores takes {own:.1f} s, against gensim's "
-        f"{wide:.0f} s: {at_least(wide / own, 6)}.\n"
-    )
+    yield "\n" + table_head("one epoch at 300 dimensions", "gensim", "hpcml", "lead")
+    for cores in (1, 2):
+        options = {"workers": cores, "vector_size": 300, "epochs": 1}
+        wide = run_peer("gensim", text, folder / "gensim", options, cores=cores).seconds
+        own = _train(run, "--dim", 300, "--epochs", 1, cores=cores).seconds
+        yield row(f"{cores} core(s)", f"{wide:.0f} s", f"{own:.1f} s", at_least(wide / own, 6))
+    yield ""
     yield from _variants(folder, scores[0])
     yield from _columns(folder)
     yield from _senses(folder)

@@ -368,17 +368,24 @@ def half_bits(_: Any, array: Any) -> Any:
     return types.uint64(array), build
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start to bring array[index] into the cache. An index past the end does no harm."""
+def _prefetcher(to_write: bool) -> Any:
+    def prefetch(_: Any, array: Any, index: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            address = builder.bitcast(
+                _address(context, builder, signature, args), cgutils.voidptr_t
+            )
+            kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+            function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+            builder.call(function, [address, _I32(int(to_write)), _I32(3), _I32(1)])
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+        return types.none(array, index), build
 
-    return types.none(array, index), build
+    return intrinsic(prefetch)
+
+
+# Both start to bring array[index] into the cache, and an index past the end does no harm. The
+# second also takes it from the other cores' caches, for which a write would otherwise wait.
+prefetch, prefetch_to_write = _prefetcher(False), _prefetcher(True)
 
 
 @intrinsic

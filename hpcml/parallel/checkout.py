@@ -17,22 +17,22 @@ from hpcml.parallel.table import Table
 
 
 class Checkout:
-    """It keeps its memory from one set of keys to the next."""
+    """It keeps its memory from one set of keys to the next. `room` is `rows`, and `spare` more."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self._room = aligned_zeros((2, 0, table.store.width), table.store.dtype)
+    def __init__(self, table: Table, spare: int = 0) -> None:
+        self._table, self._spare = table, spare
+        self._memory = aligned_zeros((2, 0, table.store.width), table.store.dtype)
         self._coming: tuple[np.ndarray, Callable[[], Any]] | None = None
         self.keys = np.zeros(0, np.int64)
-        self.rows, self._old = self._room
+        self.rows, self._old = self._memory
 
     def take(self, keys: np.ndarray) -> None:
         """Get these keys' rows, in this order. Changes that were not sent are lost."""
-        if len(keys) > self._room.shape[1]:
-            self._room = aligned_zeros(
-                (2, len(keys) * 9 // 8, self._room.shape[2]), self._room.dtype
-            )
-        self.keys, (self.rows, self._old) = keys, self._room[:, : len(keys)]
+        size, (_, held, width) = len(keys) + self._spare, self._memory.shape
+        if size > held:
+            self._memory = aligned_zeros((2, size * 9 // 8, width), self._memory.dtype)
+        self.room = self._memory[0, :size]
+        self.keys, (self.rows, self._old) = keys, self._memory[:, : len(keys)]
         for part, at in zip(*self._table.fetch_parts(keys)(), strict=True):
             _rebase(self.rows, self._old, at, part.values, False)
 

@@ -16,7 +16,7 @@ from hpcml.word2vec import model, skipgram
 from hpcml.word2vec.job import Job
 from hpcml.word2vec.learner import SAVED_ROWS, Learner
 from hpcml.word2vec.saved import SavedRows
-from hpcml.word2vec.skipgram import GROUP, Batch, Block
+from hpcml.word2vec.skipgram import GROUP, Batch, Block, Pairs
 from hpcml.word2vec.windows import END, FIRST
 
 _ROUND_TOKENS = 2**20  # not from the memory, or the vectors would depend on the ranks
@@ -74,28 +74,18 @@ class ByColumns(Learner):
         targets = np.zeros((len(slices), len(spans), batch.groups, LANES), np.int64)
         dots = np.zeros((len(slices), products + LANES), np.float32)
         progress = np.zeros((len(slices), 2))
-        run_on_threads(
-            [
-                partial(skipgram.partial_dots, self._blocks[i], batch, targets[i], dots[i])
-                for i in slices
-            ]
-        )
+
+        def multiply(i: int) -> None:
+            skipgram.partial_dots(self._blocks[i], batch, targets[i], dots[i])
+
+        def update(i: int) -> None:
+            pairs = Pairs.with_room(self.settings.window)
+            room = self._loads[i], _DAMPING, pairs, pairs.steps.copy()
+            skipgram.apply_dots(self._blocks[i], batch, targets[i], whole, *room, progress[i])
+
+        run_on_threads([partial(multiply, i) for i in slices])
         whole = self.world.sum(dots.sum(axis=0))
-        run_on_threads(
-            [
-                partial(
-                    skipgram.apply_dots,
-                    self._blocks[i],
-                    batch,
-                    targets[i],
-                    whole,
-                    self._loads[i],
-                    _DAMPING,
-                    progress[i],
-                )
-                for i in slices
-            ]
-        )
+        run_on_threads([partial(update, i) for i in slices])
         self.progress += progress[0]
 
     def saved_rows(self) -> Stream:

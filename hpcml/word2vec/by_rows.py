@@ -15,6 +15,7 @@ from hpcml.parallel.stores import DenseStore
 from hpcml.parallel.table import Table
 from hpcml.runs.snapshots import Stream
 from hpcml.word2vec import histogram, model, skipgram
+from hpcml.word2vec.copies import ThreadCopies, spare_rows
 from hpcml.word2vec.job import Job
 from hpcml.word2vec.learner import SAVED_ROWS, Learner
 from hpcml.word2vec.saved import SavedRows
@@ -34,8 +35,10 @@ class ByRows(Learner):
         settings, world, n_words = job.settings, job.world, job.corpus.n_words
         shard = Shard(job.n_rows, world.rank, world.size)
         stride = model.stride_of(settings.dim, settings.senses)
-        self._store = DenseStore(shard.size, stride, np.float32)
-        self._checkout = Checkout(Table(exchange, shard, self._store, settings.lockstep))
+        spare = spare_rows(stride, job.n_rows, job.threads)
+        self._store = DenseStore(shard.size + spare * (world.size == 1), stride, np.float32)
+        self._checkout = Checkout(Table(exchange, shard, self._store, settings.lockstep), spare)
+        self._owned = self._store.values[: shard.size]
         self._saved_columns = np.r_[: settings.dim, round_up(settings.dim) : stride][
             : settings.dim + 1
         ]
@@ -111,18 +114,33 @@ class ByRows(Learner):
         self, windows: list[Windows], noise: np.ndarray, rates: np.ndarray, key: Any
     ) -> None:
         """`rates` are those at the ticks' starts, and at the last one's end."""
+        settings, threads, ticks = self.settings, len(windows), len(rates) - 1
         batches = [self._batches(w, noise, rates, key_of(key, i, 1)) for i, w in enumerate(windows)]
+        shared = copies = None
         if self.world.size == 1:  # it can work in the store itself
             keys = np.flatnonzero(self._exists)
-            self._train(batches, self._block(self._store.values, keys, keys))
-            return
-        uses, ticks = uses_of(windows, noise, self.settings.negative, self._exists), len(rates) - 1
-        shared = SharedRound(self._checkout, uses, ticks, self.settings, self.world.size)
-        keys = self._checkout.keys
-        block = self._block(self._checkout.rows, keys, np.arange(len(keys)))
+            block = Block.of(self._store.values, keys, keys, self._exists.shape, settings.dim)
+        else:
+            uses = uses_of(windows, noise, settings.negative, self._exists)
+            shared = SharedRound(self._checkout, uses, ticks, settings, self.world.size)
+            block = shared.block
+        if threads > 1:
+            uses = uses_of(windows[-1:], noise, settings.negative, self._exists)
+            copies = ThreadCopies(block, uses / ticks, settings.dim, threads)
+
+        def train(thread: int, tick: int) -> np.ndarray:
+            own = copies.renewed(thread) if copies else block
+            return skipgram.train(own, batches[thread][tick], settings.window)
+
         for tick in range(ticks):
-            pairs, squares = self._train([each[tick : tick + 1] for each in batches], block)
-            shared.end_tick(rates[tick], squares / max(pairs, 1) / (1 + self.settings.negative))
+            tasks = [partial(train, thread, tick) for thread in range(threads)]
+            pairs, squares = progress = np.sum(self.world.compute(tasks, threads), axis=0)
+            self.progress += progress
+            variance = squares / max(pairs, 1) / (1 + settings.negative)
+            if copies:
+                copies.merge(rates[tick], variance, self.world)
+            if shared:
+                shared.end_tick(rates[tick], variance)
 
     def _batches(
         self, windows: Windows, noise: np.ndarray, rates: np.ndarray, key: Any
@@ -147,24 +165,8 @@ class ByRows(Learner):
             )
         return batches
 
-    def _train(self, batches: list[list[Batch]], block: Block) -> np.ndarray:
-        """Each thread's in turn. Threads share the rows without locks."""
-
-        def train(own: list[Batch]) -> np.ndarray:
-            return np.sum([skipgram.train(block, batch, self.settings.window) for batch in own], 0)
-
-        tasks = [partial(train, own) for own in batches]
-        progress = np.sum(self.world.compute(tasks, len(tasks)), axis=0)
-        self.progress += progress
-        return progress
-
-    def _block(self, rows: np.ndarray, keys: np.ndarray, places_of_keys: np.ndarray) -> Block:
-        places = np.full(self._exists.shape, -1, np.int32)
-        places.reshape(-1)[keys] = places_of_keys
-        return Block(rows, places, round_up(self.settings.dim))
-
     def saved_rows(self) -> Stream:
-        values, columns = self._store.values, self._saved_columns
+        values, columns = self._owned, self._saved_columns
         parts = (
             values[first : first + SAVED_ROWS].take(columns, axis=1)
             for first in range(0, len(values), SAVED_ROWS)

@@ -12,6 +12,7 @@ from hpcml.parallel import resources
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Training
 from hpcml.settings import Size
+from hpcml.word2vec.copies import BYTES_A_THREAD
 from hpcml.word2vec.model import stride_of
 from hpcml.word2vec.settings import Word2VecSettings
 from hpcml.word2vec.windows import Noise, Windows, chances_to_keep
@@ -53,6 +54,7 @@ class Job:
             else 4 * self.threads * stride_of(math.ceil(settings.dim / ranks / self.threads), 1)
         )
         fixed = int(_FIXED_BYTES + _WORD_BYTES * self.corpus.n_words + share * self.n_rows)
+        fixed += BYTES_A_THREAD * self.threads * (self.threads > 1)
         parts = 2 if settings.pairs == "histogram" else 1  # it gets half
         for tokens in (_ROUND_TOKENS.stop >> halvings for halvings in range(11)):
             pairs = tokens * (settings.window + 2 if settings.pairs == "histogram" else 1)

@@ -4,16 +4,15 @@ import math
 
 import numpy as np
 
-from hpcml.kernels.vector import round_up
 from hpcml.parallel.checkout import Checkout
 from hpcml.word2vec.merging import Merger
 from hpcml.word2vec.model import CENTRE, CONTEXT
 from hpcml.word2vec.settings import Word2VecSettings
+from hpcml.word2vec.skipgram import Block
 from hpcml.word2vec.windows import Windows
 
 # The pairs that a row is in on one rank between two exchanges: of two ranks, and of very many.
 _PAIRS_OF_TWO, _FEWEST_PAIRS = 2000, 125
-_SAMPLED_ROWS = 256
 
 
 def uses_of(
@@ -49,30 +48,22 @@ class SharedRound:
         checkout.take(keys[order])
         self._periods = 1 << levels[order].astype(int)
         self._pairs = (per_tick[order] * self._periods).astype(np.float32)
-        self._sides = (checkout.keys >= uses.shape[1]).astype(np.uint8)
-        self._sampled = np.array(
-            [_sample(per_tick[order] * (self._sides == side)) for side in (0, 1)]
-        )
+        places = np.arange(len(keys))
+        self.block = Block.of(checkout.room, checkout.keys, places, uses.shape, settings.dim)
         # Out of lockstep a rank gets the others' changes a tick late, and misses twice as many.
         unseen = ranks if settings.lockstep else 2 * ranks - 1
-        self._merger = Merger(settings.dim, round_up(settings.dim), unseen)
+        self._merger = Merger(self.block, uses, settings.dim, unseen)
 
     def end_tick(self, rate: float, variance: float) -> None:
         """Collective in lockstep. After the last one, all changes have been sent."""
         self._tick += 1
-        for _ in range(3 if self._tick == 1 else 1):
-            self._merger.follow(self._checkout.rows[self._sampled], variance)
+        self._merger.follow(variance)
 
         def damp(deltas: np.ndarray, places: np.ndarray) -> None:
-            self._merger.damp(deltas, self._sides[places], self._pairs[places] * np.float32(rate))
+            efforts = self._pairs[places] * np.float32(rate)
+            self._merger.damp(deltas, self._checkout.keys[places], efforts)
 
         due = np.arange(np.searchsorted(self._periods, self._tick & -self._tick, "right"))
         self._checkout.send(due, damp)
         if self._tick < self._ticks:
             self._checkout.refresh(due)
-
-
-def _sample(weights: np.ndarray) -> np.ndarray:
-    """Indices, evenly by weight."""
-    ends = weights.cumsum(dtype=float)
-    return np.searchsorted(ends, (np.arange(_SAMPLED_ROWS) + 0.5) / _SAMPLED_ROWS * ends[-1])

@@ -17,7 +17,8 @@ from hpcml.kernels.vector import (
     keep_rolled,
     lane,
     load,
-    prefetch,
+    prefetch_to_write,
+    round_up,
     splat,
     store,
     total,
@@ -39,6 +40,15 @@ class Block(NamedTuple):
     places: np.ndarray  # int32 [1 + senses, words]: where each is in `rows`; -1 for no such sense
     columns: int  # rounded up to whole vectors
 
+    @classmethod
+    def of(
+        cls, rows: np.ndarray, keys: np.ndarray, at: np.ndarray, shape: Any, dim: int
+    ) -> "Block":
+        """With these keys in the rows `at`. `shape` is that of `places`."""
+        places = np.full(shape, -1, np.int32)
+        places.reshape(-1)[keys] = at
+        return cls(rows, places, round_up(dim))
+
 
 class Batch(NamedTuple):
     windows: Windows
@@ -55,14 +65,25 @@ class Batch(NamedTuple):
         return -(-(1 + self.negative) // GROUP)
 
 
+class Pairs(NamedTuple):
+    """Room for a window's pairs with one group of targets."""
+
+    contexts: np.ndarray  # int64: their starts
+    steps: np.ndarray  # float32 [contexts, LANES]
+
+    @classmethod
+    def with_room(cls, reach: int) -> "Pairs":
+        return cls(np.zeros(2 * reach + 1, int64), np.zeros((2 * reach + 1, LANES), float32))
+
+
 def train(block: Block, batch: Batch, reach: int) -> np.ndarray:
     """Returns the number of pairs, and the sum of their squared errors."""
     progress = np.zeros(2)
-    steps = np.empty((2 * reach + 1, LANES), float32)
     targets = np.zeros((3, batch.groups, LANES), int64)
     words = batch.windows.words if len(block.places) > 2 else batch.noise[:0]
     sample = block.rows[block.places[model.CONTEXT, words[:: len(words) // 1000 + 1]]]
-    _train(block, batch, sample.sum(axis=0) / max(len(sample), 1), targets, steps, progress)
+    mean_context = sample.sum(axis=0) / max(len(sample), 1)
+    _train(block, batch, mean_context, targets, Pairs.with_room(reach), progress)
     return progress
 
 
@@ -79,24 +100,45 @@ def _row_at(block: Block, start: Any) -> Any:
 @inline
 def _prefetch_row(block: Block, start: Any) -> None:
     for offset in range(0, block.columns + LANES, _FLOATS_A_LINE):
-        prefetch(block.rows, start + offset)
+        prefetch_to_write(block.rows, start + offset)
+
+
+@inline
+def _columns_of(rows: np.ndarray, starts: Any, column: Any) -> Any:
+    """One vector of each target."""
+    return (
+        load(rows, lane(starts, 0) + column, LANES),
+        load(rows, lane(starts, 1) + column, LANES),
+        load(rows, lane(starts, 2) + column, LANES),
+        load(rows, lane(starts, 3) + column, LANES),
+        load(rows, lane(starts, 4) + column, LANES),
+        load(rows, lane(starts, 5) + column, LANES),
+    )
+
+
+@inline
+def _plus_products(sums: Any, vector: Any, factors: Any) -> Any:
+    """sums[t] + vector * factors[t], for each target t."""
+    return (
+        sums[0] + vector * factors[0],
+        sums[1] + vector * factors[1],
+        sums[2] + vector * factors[2],
+        sums[3] + vector * factors[3],
+        sums[4] + vector * factors[4],
+        sums[5] + vector * factors[5],
+    )
 
 
 @inline
 def _dots(block: Block, source: np.ndarray, start: Any, targets: Any) -> Any:
     """Lane t holds the product of a vector of `source` with target t. All are given by starts."""
-    rows = block.rows
-    a = b = c = d = e = f = splat(float32(0), LANES)
+    zero = splat(float32(0), LANES)
+    sums = zero, zero, zero, zero, zero, zero
     for column in range(0, block.columns, LANES):
         keep_rolled()
         own = load(source, start + column, LANES)
-        a += own * load(rows, lane(targets, 0) + column, LANES)
-        b += own * load(rows, lane(targets, 1) + column, LANES)
-        c += own * load(rows, lane(targets, 2) + column, LANES)
-        d += own * load(rows, lane(targets, 3) + column, LANES)
-        e += own * load(rows, lane(targets, 4) + column, LANES)
-        f += own * load(rows, lane(targets, 5) + column, LANES)
-    return totals((a, b, c, d, e, f))
+        sums = _plus_products(sums, own, _columns_of(block.rows, targets, column))
+    return totals(sums)
 
 
 @inline
@@ -111,17 +153,31 @@ def _errors(dots: Any, group: int, negative: int) -> Any:
 
 
 @inline
-def _update(block: Block, context: Any, targets: Any, own_steps: Any, target_steps: Any) -> None:
+def _update(
+    block: Block, pairs: Pairs, size: int, targets: Any, target_steps: np.ndarray, coming: Any
+) -> None:
+    """Of a window's contexts and a group of its targets, a few columns at a time.
+
+    The targets stay in registers meanwhile. The `coming` ones are asked for at the same pace, since
+    a core can wait for only so many cache lines at once.
+    """
     rows = block.rows
     for column in range(0, block.columns, LANES):
         keep_rolled()
-        own = changed = load(rows, context + column, LANES)
+        after = _columns_of(rows, targets, column)
         for t in range(GROUP):
+            prefetch_to_write(rows, coming[t] + column)
+        for i in range(uint64(size)):
+            keep_rolled()
+            own = changed = load(rows, pairs.contexts[i] + column, LANES)
+            for t in range(GROUP):
+                changed += after[t] * pairs.steps[i, t]
+            after = _plus_products(after, own, target_steps[i])
+            store(rows, pairs.contexts[i] + column, changed)
+        before = _columns_of(rows, targets, column)
+        for t in range(GROUP):  # as changes, since a word may have been drawn twice
             place = lane(targets, t) + column
-            target = load(rows, place, LANES)
-            changed += target * lane(own_steps, t)
-            store(rows, place, target + own * lane(target_steps, t))
-        store(rows, context + column, changed)
+            store(rows, place, load(rows, place, LANES) + (after[t] - before[t]))
 
 
 @inline
@@ -188,10 +244,9 @@ def _choose_sense(
 
 @inline
 def _find_targets(block: Block, batch: Batch, window: int, noise: int, targets: np.ndarray) -> int:
-    """Fill in [groups, LANES] starts, and ask for their rows. Returns where the noise goes on."""
+    """Fill in [groups, LANES] starts. Returns where the noise goes on."""
     centre = batch.windows.words[batch.windows.spans[window, CENTRE]]
     targets[0, 0] = start = _start(block, model.CENTRE, centre)
-    _prefetch_row(block, start)
     for group in range(len(targets)):
         for t in range(group == 0, GROUP):
             if GROUP * group + t <= batch.negative:
@@ -202,7 +257,6 @@ def _find_targets(block: Block, batch: Batch, window: int, noise: int, targets: 
                     )
                 start = _start(block, side, word)
                 noise = noise + 1 if noise + 1 < len(batch.noise) else 0
-                _prefetch_row(block, start)
             targets[group, t] = start
     return noise
 
@@ -238,7 +292,7 @@ def _train(
     batch: Batch,
     mean_context: np.ndarray,
     targets: np.ndarray,
-    steps: np.ndarray,
+    pairs: Pairs,
     progress: np.ndarray,
 ) -> None:
     """The next window's rows are asked for before this one's are used."""
@@ -258,15 +312,14 @@ def _train(
         for group in range(len(own)):
             starts = load(own[group], 0, LANES)
             for i in range(size):
-                dots = _dots(block, block.rows, _context(block, windows, window, i), starts)
-                store(steps[i], 0, dots)
+                pairs.contexts[i] = context = _context(block, windows, window, i)
+                dots = _dots(block, block.rows, context, starts)
+                store(pairs.steps[i], 0, dots)
             for i in range(size):  # apart, so that the sigmoids' long chains overlap
-                errors = _errors(load(steps[i], 0, LANES), group, batch.negative)
+                errors = _errors(load(pairs.steps[i], 0, LANES), group, batch.negative)
                 squares += errors * errors
-                store(steps[i], 0, errors * (batch.rate - window * batch.rate_step))
-            for i in range(size):
-                step = load(steps[i], 0, LANES)
-                _update(block, _context(block, windows, window, i), starts, step, step)
+                store(pairs.steps[i], 0, errors * (batch.rate - window * batch.rate_step))
+            _update(block, pairs, size, starts, pairs.steps, targets[(window + 1) & 1, group])
         progress[0] += size
         progress[1] += total(squares)
 
@@ -278,6 +331,8 @@ def partial_dots(block: Block, batch: Batch, targets: np.ndarray, dots: np.ndarr
     for window in range(-1, len(windows.spans)):
         if window + 1 < len(windows.spans):
             noise = _find_targets(block, batch, window + 1, noise, targets[window + 1])
+            for t in range(1 + batch.negative):
+                _prefetch_row(block, targets[window + 1, t // GROUP, t % GROUP])
             asked = _ask_for_contexts(block, windows, window + 1, asked)
         for group in range(targets.shape[1] if window >= 0 else 0):
             starts = load(targets[window, group], 0, LANES)
@@ -311,6 +366,8 @@ def apply_dots(
     dots: np.ndarray,
     loads: np.ndarray,
     damping: float,
+    pairs: Pairs,
+    target_steps: np.ndarray,
     progress: np.ndarray,
 ) -> None:
     """Given the whole products, which are as old as the batch.
@@ -329,16 +386,13 @@ def apply_dots(
                 )
             for i in range(size):
                 errors = _errors(load(dots, at, LANES), group, batch.negative)
-                context = _context(block, windows, window, i)
+                pairs.contexts[i] = context = _context(block, windows, window, i)
                 steps = errors * (batch.rate - window * batch.rate_step)
-                _update(
-                    block,
-                    context,
-                    starts,
-                    steps / (1 + loads[_row_at(block, context)]),
-                    steps / brakes,
-                )
+                store(pairs.steps[i], 0, steps / (1 + loads[_row_at(block, context)]))
+                store(target_steps[i], 0, steps / brakes)
                 squares, at = squares + errors * errors, at + GROUP
+            coming = targets[min(window + 1, len(targets) - 1), group]
+            _update(block, pairs, size, starts, target_steps, coming)
         progress[0] += size
         progress[1] += total(squares)
     _add_loads(block, batch, targets, loads, 0.0)

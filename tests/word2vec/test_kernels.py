@@ -13,7 +13,9 @@ from hpcml.data.settings import CorpusSettings
 from hpcml.kernels.random import key_of
 from hpcml.kernels.vector import round_up
 from hpcml.parallel.exchange import open_exchange
+from hpcml.parallel.world import World
 from hpcml.word2vec import histogram, skipgram
+from hpcml.word2vec.copies import ThreadCopies, spare_rows
 from hpcml.word2vec.settings import Word2VecSettings
 from hpcml.word2vec.windows import Noise, Windows
 from tests.helpers import own_rows, zipf_documents
@@ -40,6 +42,19 @@ def test_a_window_takes_the_gradient_step(dim, negative, seed):
     )
     skipgram.train(skipgram.Block(rows, places, rows.shape[1]), batch, 3)
     np.testing.assert_allclose((rows - before) / rate, steps, atol=0.03 * abs(steps).max())
+
+
+@pytest.mark.parametrize(("variance", "merged"), [(0, 1 + 2 + 3), (1e9, (1 + 2 + 3) / 3)])
+def test_threads_changes_add_up_until_a_row_has_settled_and_are_then_averaged(variance, merged):
+    uses, keys = np.float32([[1000, 1] * 10] * 2), np.arange(40)
+    rows = np.zeros((40 + spare_rows(8, 40, 3), 8), np.float32)
+    rows[:40] = before = np.random.default_rng(0).normal(size=(40, 8))
+    copies = ThreadCopies(skipgram.Block.of(rows, keys, keys, uses.shape, 8), uses, 8, 3)
+    for thread in range(3):
+        rows[copies.renewed(thread).places.reshape(-1)] += thread + 1
+    np.testing.assert_array_equal(rows[:40:2], np.float32(before[::2]))
+    copies.merge(0.1, variance, World())
+    np.testing.assert_allclose(rows[:40] - before, np.tile([[merged], [6]], (20, 8)), atol=0.1)
 
 
 def test_windows_stay_in_their_documents_and_thin_out_words():
