@@ -6,9 +6,12 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.datasets import CACHE
-from benchmarks.measure import heading
+from benchmarks.measure import RESULTS, heading
 
 NAMES = (
+    "learners",
+    "commands",
+    "simulation",
     "peers",
     "ranks",
     "footprint",
@@ -34,4 +37,4 @@ for name in parser.parse_args().names:
         for line in module.measure(Path(folder)):
             print(line, flush=True)
             lines.append(line)
-    (Path(__file__).parents[1] / "results" / f"{name}.md").write_text("\n".join(lines) + "\n")
+    (RESULTS / f"{name}.md").write_text("\n".join(lines) + "\n")

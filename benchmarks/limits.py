@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.measure import BIN, row, run, run_hpcml, table_head, train
 from hpcml.data.corpus import append_documents, create_corpus
 from hpcml.kernels.strings import Strings
-from hpcml.lda.saved import SavedModel
+from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.world import World
 
 LARGE_MESSAGE = """
@@ -74,7 +74,7 @@ def _many_tokens(folder: Path) -> Iterator[tuple]:
 
 
 def _check_counts(folder: Path) -> None:
-    model = SavedModel(folder, World())
+    model = SavedTopics(folder, World())
     assert model.totals.sum() == model.word_counts.sum()
     for words, rows in model.batches():
         sums = np.bincount(rows.row_of_cells(), rows.cells[:, 1], len(words))

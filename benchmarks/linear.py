@@ -12,6 +12,7 @@ from sklearn.datasets import load_svmlight_file
 import hpcml
 from benchmarks import table_data
 from benchmarks.measure import (
+    Race,
     at_least,
     at_most,
     metrics,
@@ -23,6 +24,9 @@ from benchmarks.measure import (
     timed,
     warm,
 )
+
+_FTRL = "--loss", "logistic", "--solver", "ftrl"
+_LIBLINEAR = {"LIBLINEAR": [], "LIBLINEAR at -e 0.0001": ["-e", 1e-4]}
 
 
 def measure(folder: Path) -> Iterator[str]:
@@ -41,22 +45,41 @@ def _last(folder: Path, name: str) -> float:
     return metrics(folder / "run")[-1][name]
 
 
-def _streaming(folder: Path) -> Iterator[str]:
+def races(folder: Path) -> Iterator[Race]:
+    (theirs, their_loss), (ours, loss) = _vowpal_wabbit(folder), _ftrl(folder, 1)
+    yield Race("FTRL", 2, "Vowpal Wabbit", theirs, ours, "log loss", (their_loss, loss))
+    yield next(_logistic_races(folder, ["LIBLINEAR"], 100))
+    yield from (race for race, _ in _least_squares_races(folder, table_data.tf_idf(), "sparse"))
+
+
+def _vowpal_wabbit(folder: Path) -> tuple[float, float]:
+    """Its seconds, and its test loss."""
     (train, test), model = table_data.flights_vw(), folder / "vw.model"
     options = "--ftrl --ftrl_alpha 0.1 --ftrl_beta 1 --l2 1 -b 22 --loss_function logistic --quiet"
-    theirs = run_peer("vw", "-d", train, "-f", model, options, cores=2).seconds
+    seconds = run_peer("vw", "-d", train, "-f", model, options, cores=2).seconds
     run_peer("vw", "-d", test, "-t", "-i", model, "-p", folder / "margins", "--quiet", cores=2)
     labels = 2 * table_data.flights_frame(1)["label"] - 1
-    their_loss = np.logaddexp(0, -labels * np.loadtxt(folder / "margins")).mean()
+    return seconds, np.logaddexp(0, -labels * np.loadtxt(folder / "margins")).mean()
+
+
+def _ftrl(folder: Path, ranks: int) -> tuple[float, float]:
+    """Likewise."""
+    train, test = table_data.flights_vw()
+    words = _train(folder, train, *_FTRL)
+    run_hpcml(*words, "--validation", test, ranks=ranks, cores=2)
+    loss = _last(folder, "validation_loss")
+    return run_hpcml(*words, ranks=ranks, cores=2).seconds, loss
+
+
+def _streaming(folder: Path) -> Iterator[str]:
+    train, (theirs, their_loss) = table_data.flights_vw().train, _vowpal_wabbit(folder)
     yield table_head(
         "FTRL, 2.7M rows of 12 features", "time", "lead", "test log loss", "its excess"
     )
     yield row("Vowpal Wabbit", f"{theirs:.1f} s", "", f"{their_loss:.5f}", "")
-    words = _train(folder, train, "--loss", "logistic", "--solver", "ftrl")
+    words = _train(folder, train, *_FTRL)
     for what, ranks in (("2 threads", 1), ("2 ranks", 2), ("8 ranks on the 2 cores", 8)):
-        run_hpcml(*words, "--validation", test, ranks=ranks, cores=2)
-        loss = _last(folder, "validation_loss")
-        seconds = run_hpcml(*words, ranks=ranks, cores=2).seconds
+        seconds, loss = _ftrl(folder, ranks)
         times = [f"{seconds:.1f} s", at_least(theirs / seconds, 2)] if ranks < 8 else ["", ""]
         yield row(
             f"hpcml, {what}",
@@ -68,7 +91,7 @@ def _streaming(folder: Path) -> Iterator[str]:
     yield "\n" + table_head("FTRL on other input", "time", "a rank's peak memory")
     small = run_hpcml(*words, cores=2)
     large = run_hpcml(*words, *[train] * 9, cores=2)
-    crosses = ["--crosses", ",".join(table_data.CROSSES), "--loss", "logistic", "--solver", "ftrl"]
+    crosses = ["--crosses", ",".join(table_data.CROSSES), *_FTRL]
     words = _train(folder, table_data.flights_csv().train, *crosses)
     for what, cost in {
         "those rows": small,
@@ -81,7 +104,7 @@ def _streaming(folder: Path) -> Iterator[str]:
         yield row(what, f"{cost.seconds:.1f} s", f"{cost.peak_bytes / 2**30:.2f} GiB")
 
 
-def _batch(folder: Path) -> Iterator[str]:
+def _logistic_races(folder: Path, peers: list[str], most_steps: int) -> Iterator[Race]:
     """hpcml is stopped at the first step at which it has the peer's objective."""
     if not shutil.which("liblinear-train"):
         raise SystemExit("Put LIBLINEAR on the PATH: `apt-get install liblinear-tools`.")
@@ -92,39 +115,32 @@ def _batch(folder: Path) -> Iterator[str]:
         losses = np.logaddexp(0, -labels * (features @ weights + intercept))
         return (losses.sum() + weights @ weights / 2) / len(labels)
 
-    peers = {}
-    for name, *options in [("LIBLINEAR",), ("LIBLINEAR at -e 0.0001", "-e", 1e-4)]:
-        seconds = run(
-            ["liblinear-train", "-q", "-s", 0, "-B", 1, *options, path, output], 2
-        ).seconds
-        sign = 1 if "label 1" in output.read_text() else -1
-        weights = sign * np.loadtxt(output, skiprows=6)
-        peers[name] = seconds, objective(weights[:-1], weights[-1])
-    seconds = run_peer("sklearn", "logistic", path, "-", output, {}, cores=2).seconds
-    peers["scikit-learn"] = (
-        seconds,
-        objective(np.load(output)["weights"][0], np.load(output)["intercept"]),
-    )
-
     words = _train(folder, path, "--loss", "logistic")
-    run_hpcml(*words, "--eval-every", 5, cores=2)
+    run_hpcml(*words, "--eval-every", 5, "--steps", most_steps, cores=2)
     curve = [step for step in metrics(folder / "run") if "objective" in step]
-    yield "\n" + table_head(
-        "logistic regression, the same rows", "objective", "its time", "hpcml's to that", "lead"
-    )
-    for name, (theirs, goal) in peers.items():
-        steps = int(next((s for s in curve if s["objective"] <= goal), curve[-1])["step"])
-        ours = run_hpcml(*words, "--steps", steps, "--eval-every", 0, cores=2).seconds
-        yield row(
-            name, f"{goal:.8f}", f"{theirs:.1f} s", f"{ours:.1f} s", at_least(theirs / ours, 2)
-        )
-    yield row(
-        "hpcml, to its end",
-        f"{curve[-1]['objective']:.8f}",
-        f"{curve[-1]['seconds']:.1f} s",
-        "",
-        "",
-    )
+    for name in peers:
+        if name in _LIBLINEAR:
+            command = ["liblinear-train", "-q", "-s", 0, "-B", 1, *_LIBLINEAR[name], path, output]
+            theirs = run(command, 2).seconds
+            weights = (1 if "label 1" in output.read_text() else -1) * np.loadtxt(
+                output, skiprows=6
+            )
+            goal = objective(weights[:-1], weights[-1])
+        else:
+            theirs = run_peer("sklearn", "logistic", path, "-", output, {}, cores=2).seconds
+            goal = objective(np.load(output)["weights"][0], np.load(output)["intercept"])
+        last = next((step for step in curve if step["objective"] <= goal), curve[-1])
+        ours = run_hpcml(*words, "--steps", int(last["step"]), "--eval-every", 0, cores=2).seconds
+        qualities = goal, last["objective"]
+        yield Race("logistic regression", 2, name, theirs, ours, "objective", qualities)
+
+
+def _batch(folder: Path) -> Iterator[str]:
+    names = "logistic regression, the same rows", "objective", "its time", "hpcml's to that", "lead"
+    yield "\n" + table_head(*names)
+    for race in _logistic_races(folder, [*_LIBLINEAR, "scikit-learn"], 2000):
+        times = f"{race.theirs:.1f} s", f"{race.ours:.1f} s", at_least(race.lead, 2)
+        yield row(race.peer, f"{race.qualities[0]:.8f}", *times)
 
 
 def _baselines(folder: Path) -> Iterator[str]:
@@ -147,10 +163,7 @@ def _baselines(folder: Path) -> Iterator[str]:
         for name in ("shuffled.csv", "sorted.csv"):
             try:
                 run_hpcml(
-                    *_train(folder, folder / name, *common, *options.split()),
-                    ranks=4,
-                    cores=2,
-                    MPIR_CVAR_ENABLE_HEAVY_YIELD="1",
+                    *_train(folder, folder / name, *common, *options.split()), ranks=4, cores=2
                 )
                 gap, step = _last(folder, "objective") / best - 1, _last(folder, "step")
                 gaps.append(f"{gap:.1e} at step {step:.0f}")
@@ -159,49 +172,39 @@ def _baselines(folder: Path) -> Iterator[str]:
         yield row(f"`{options}`", *gaps)
 
 
+def _least_squares_races(folder: Path, path: Path, kind: str) -> Iterator[tuple[Race, float]]:
+    """Each with the lead of `fit` on arrays."""
+    labels, is_dense = table_data.fashion()[1].train, path.suffix == ".npy"
+    x, y = (np.load(path), np.load(labels) * 1.0) if is_dense else load_svmlight_file(path)
+
+    def race(job: str, options: dict, words: list, measure: str, quality: Any, *models: Any) -> Any:
+        theirs = run_peer("sklearn", job.lower(), path, labels, folder / "model", options, cores=2)
+        times = theirs.seconds, warm(*words, cores=2).seconds
+        peer, _, own = (timed(model.fit, x, y)[0] for model in (*models, models[-1]))
+        qualities = list(map(quality, models))
+        return Race(f"{job}, {kind}", 2, "scikit-learn", *times, measure, qualities), peer / own
+
+    def objective(model: Any) -> float:
+        return (((model.predict(x) - y) ** 2).sum() + model.coef_ @ model.coef_) / len(y)
+
+    def explained(model: Any) -> float:
+        return model.explained_variance_.sum()
+
+    words = _train(folder, path, "--loss", "squared", *["--label", labels] * is_dense)
+    yield race("ridge", {}, words, "objective", objective, linear_model.Ridge(), hpcml.Ridge())
+    words = ["pca", *_train(folder, path, "--components", 50)[1:]]
+    models = decomposition.PCA(50), hpcml.PCA(components=50)
+    yield race("PCA", {"n_components": 50}, words, "explained variance", explained, *models)
+
+
 def _least_squares(folder: Path) -> Iterator[str]:
-    pixels, labels = (split.train for split in table_data.fashion())
-    yield (
-        "\nPCA has 50 components. The error is hpcml's against scikit-learn's; below 0 is better.\n"
-    )
+    yield "\nPCA has 50 components. The error is of hpcml's objective or explained variance.\n"
     yield table_head("job", "scikit-learn", "hpcml", "lead", "error", "lead of `fit` on arrays")
-    for name, path, target in (
+    for kind, path, target in (
         ("sparse tf-idf", table_data.tf_idf(), 2),
-        ("dense float32 fashion", pixels, 1),
+        ("dense float32 fashion", table_data.fashion()[0].train, 1),
     ):
-        is_dense = path == pixels
-        features, y = (
-            (np.load(path), np.load(labels) * 1.0) if is_dense else load_svmlight_file(path)
-        )
-        jobs = {
-            "ridge": ({}, linear_model.Ridge(), hpcml.Ridge()),
-            "pca": ({"n_components": 50}, decomposition.PCA(50), hpcml.PCA(components=50)),
-        }
-        for job, (options, peer, own) in jobs.items():
-            theirs = run_peer(
-                "sklearn", job, path, labels, folder / "model", options, cores=2
-            ).seconds
-            words = _train(folder, path, "--loss", "squared", *["--label", labels] * is_dense)
-            if job == "pca":
-                words = [
-                    "pca",
-                    "train",
-                    path,
-                    "-o",
-                    folder / "run",
-                    "--overwrite",
-                    "--components",
-                    50,
-                ]
-            ours = warm(*words, cores=2).seconds
-            own.fit(features, y)
-            lead = timed(peer.fit, features, y)[0] / timed(own.fit, features, y)[0]
-            if job == "pca":
-                error = abs(own.explained_variance_ / peer.explained_variance_ - 1).max()
-            else:
-                values = [
-                    ((m.predict(features) - y) ** 2).sum() + m.coef_ @ m.coef_ for m in (own, peer)
-                ]
-                error = values[0] / values[1] - 1
-            times = f"{theirs:.1f} s", f"{ours:.1f} s", at_least(theirs / ours, target)
-            yield row(f"{job}, {name}", *times, f"{error:.0e}", f"{lead:.2g}x")
+        for race, in_memory in _least_squares_races(folder, path, kind):
+            times = f"{race.theirs:.1f} s", f"{race.ours:.1f} s", at_least(race.lead, target)
+            error = race.qualities[1] / race.qualities[0] - 1
+            yield row(race.job, *times, f"{error:.0e}", f"{in_memory:.2g}x")

@@ -4,8 +4,6 @@ import csv
 import io
 import json
 import os
-import platform
-import re
 import subprocess
 import sys
 import tempfile
@@ -16,8 +14,11 @@ from typing import Any, NamedTuple
 
 import hpcml
 from hpcml.errors import STOPPED_EARLY
+from hpcml.parallel.launch import CROWDED
+from hpcml.parallel.resources import hardware
 
 BIN = Path(sys.executable).parent
+RESULTS = Path(__file__).parents[1] / "results"
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -26,6 +27,20 @@ class Cost(NamedTuple):
     peak_bytes: int  # of the largest process
     output: str
     notes: str
+
+
+class Race(NamedTuple):
+    job: str
+    cores: int
+    peer: str
+    theirs: float  # seconds
+    ours: float
+    measure: str  # of quality
+    qualities: Sequence[float]  # the peer's, and ours
+
+    @property
+    def lead(self) -> float:
+        return self.theirs / self.ours
 
 
 def run(command: Sequence[Any], cores: int = 1, **environment: str) -> Cost:
@@ -58,7 +73,8 @@ sys.exit(os.waitstatus_to_exitcode(status))
 
 def run_hpcml(*words: Any, ranks: int = 1, cores: int | None = None, **environment: str) -> Cost:
     launcher = [BIN / "mpirun", "-n", ranks] if ranks > 1 else []
-    return run([*launcher, BIN / "hpcml", *words], cores or ranks, **environment)
+    crowded = CROWDED if ranks > (cores or ranks) else {}
+    return run([*launcher, BIN / "hpcml", *words], cores or ranks, **crowded, **environment)
 
 
 def run_peer(*words: Any, cores: int) -> Cost:
@@ -121,12 +137,8 @@ def at_most(value: float, target: float, unit: str = "") -> str:
 
 
 def heading(name: str, description: str) -> str:
-    cpu = re.search(r"model name\s*: (.*)", info := Path("/proc/cpuinfo").read_text())
-    vectors = "AVX-512" if "avx512f" in info else "AVX2" if "avx2" in info else platform.machine()
-    return (
-        f"# {description}\n\n`python -m benchmarks {name}`, {time.strftime('%Y-%m-%d')}, hpcml "
-        f"{hpcml.__version__}, {os.cpu_count()} cores of {cpu[1] if cpu else '?'} ({vectors}).\n"
-    )
+    origin = f"{time.strftime('%Y-%m-%d')}, hpcml {hpcml.__version__}, {hardware(len(CORES))}"
+    return f"# {description}\n\n`python -m benchmarks {name}`, {origin}.\n"
 
 
 def table_head(*names: str) -> str:

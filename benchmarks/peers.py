@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.datasets import Split, lda_split
-from benchmarks.measure import at_least, perplexity, prepared, row, run_hpcml, table_head, train
+from benchmarks.measure import (
+    Race,
+    at_least,
+    perplexity,
+    prepared,
+    row,
+    run_hpcml,
+    table_head,
+    train,
+)
 from benchmarks.other_tools import Case, train_mallet, train_tomotopy
 
 TARGETS = {
@@ -42,6 +51,14 @@ def time_to(
         if (reached := perplexity(run, split.test)) <= goal:
             return cost.seconds, f"{cost.seconds:.1f} s ({sweeps} sweeps, {reached:,.0f})"
         sweeps += 1 + sweeps // 16
+
+
+def races(folder: Path) -> Iterator[Race]:
+    case, split, run = next(iter(TARGETS)), lda_split("mix"), folder / "run"
+    theirs, goal = train_mallet(split, case, folder)
+    ours, _ = time_to(goal, sweeps_to(goal, split, case, run), split, case, run)
+    qualities = goal, perplexity(run, split.test)
+    yield Race(f"LDA, {case.topics} topics", 1, "MALLET", theirs, ours, "perplexity", qualities)
 
 
 def measure(folder: Path) -> Iterator[str]:

@@ -6,35 +6,40 @@ It needs PyTorch, and like `network` root and iproute2.
 import json
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks import table_data
 from benchmarks.datasets import CACHE
-from benchmarks.measure import BIN, at_least, at_most, row, run, table_head
-from benchmarks.network import HOSTS, OVER_THE_LINK, two_hosts
+from benchmarks.hosts import FIRST_ADDRESS, OVER_THE_LINK, hosts
+from benchmarks.measure import BIN, Race, at_least, at_most, row, run, table_head
 
 _GOAL, _LOCAL = 0.87, [BIN / "mpirun", "-n", 2]
 
 
-def measure(folder: Path) -> Iterator[str]:
+def _train(folder: Path, launcher: list, **options: Any) -> dict:
     table_data.fashion()
     data = next((CACHE / "fashion").rglob("t10k-images*")).parent
+    (folder / "options").write_text(json.dumps({"data": str(data)} | options))
+    command = [
+        *launcher,
+        sys.executable,
+        Path(__file__).with_name("cnn_job.py"),
+        folder / "options",
+    ]
+    link, device = (OVER_THE_LINK, "eth0") if "netns" in launcher else ({}, "lo")
+    return json.loads(run(command, cores=2, GLOO_SOCKET_IFNAME=device, **link).output)
 
-    def train(launcher: list, **options: Any) -> dict:
-        (folder / "options").write_text(json.dumps({"data": str(data)} | options))
-        command = [
-            *launcher,
-            sys.executable,
-            Path(__file__).with_name("cnn_job.py"),
-            folder / "options",
-        ]
-        link = (
-            OVER_THE_LINK | {"GLOO_SOCKET_IFNAME": "eth0"}
-            if "netns" in launcher
-            else {"GLOO_SOCKET_IFNAME": "lo"}
-        )
-        return json.loads(run(command, cores=2, **link).output)
+
+def races(folder: Path) -> Iterator[Race]:
+    results = [_train(folder, _LOCAL, epochs=2, mode=mode) for mode in ("ddp", "allreduce")]
+    seconds, qualities = ([each[name] for each in results] for name in ("seconds", "accuracy"))
+    yield Race("your own CNN, training alone", 2, "PyTorch DDP", *seconds, "accuracy", qualities)
+
+
+def measure(folder: Path) -> Iterator[str]:
+    train = partial(_train, folder)
 
     def table(launcher: list, kind: str, **environment: str) -> float:
         command = [*launcher, sys.executable, Path(__file__).with_name("table_job.py"), kind]
@@ -75,9 +80,9 @@ def measure(folder: Path) -> Iterator[str]:
         )
 
     yield table_head(f"time to {_GOAL:.0%}", "the first", "the second", "lead")
-    with two_hosts(folder, "100mbit") as mpirun:
+    with hosts(folder, rate="100mbit") as mpirun:
         results = [
-            train(mpirun, epochs=1, goal=_GOAL, mode=mode, master=next(iter(HOSTS)))
+            train(mpirun, epochs=1, goal=_GOAL, mode=mode, master=FIRST_ADDRESS)
             for mode in ("ddp", "average")
         ]
     yield race("DistributedDataParallel and `average`, at 100 Mbit/s", *results, 2)
@@ -87,7 +92,7 @@ def measure(folder: Path) -> Iterator[str]:
     yield race("`allreduce` and `asp`, with a rank at a third of the speed", *results, 1.5)
 
     yield "\n" + table_head("the table", "rate")
-    with two_hosts(folder) as mpirun:
+    with hosts(folder) as mpirun:
         rate = table(mpirun, "dense", **OVER_THE_LINK)
     yield row("dense rows, of a link of 1 Gbit/s", at_least(rate / 1e7, 80, "%"))
     yield row(

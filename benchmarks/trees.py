@@ -11,7 +11,9 @@ from sklearn.metrics import roc_auc_score
 
 import hpcml
 from benchmarks import table_data
-from benchmarks.measure import at_least, at_most, row, run_hpcml, run_peer, table_head
+from benchmarks.measure import Race, at_least, at_most, row, run_hpcml, run_peer, table_head, warm
+
+_PEERS = ("LightGBM", "LightGBM, quantised", "XGBoost")
 
 
 class Case(NamedTuple):
@@ -85,32 +87,38 @@ def measure(folder: Path) -> Iterator[str]:
     yield from _heavy_tails(features, flights["delay"], folder)
 
 
+def races(folder: Path) -> Iterator[Race]:
+    case, run = cases()[0], folder / "run"
+    peers = {name: _peer(case, name, 2, folder) for name in _PEERS}
+    name, ours = min(peers, key=peers.get), warm(*case.words(run), cores=2).seconds
+    qualities = peers[name][1], case.quality(hpcml.load(run).predict_proba(case.test))
+    yield Race("boosted trees", 2, name.split(",")[0], peers[name][0], ours, "AUC", qualities)
+
+
+def _peer(case: Case, name: str, cores: int, folder: Path) -> tuple[float, float]:
+    """Its seconds and its quality."""
+    model = folder / "model.json"
+    if name == "XGBoost":
+        options = case.xgboost | {"rounds": case.trees, "max_leaves": case.leaves, "eta": 0.1}
+    else:
+        options = case.lightgbm | {"num_iterations": case.trees, "num_leaves": case.leaves}
+        options["use_quantized_grad"] = "quantised" in name
+    job, options["nthread"] = name.split(",")[0].lower(), cores
+    seconds = run_peer(job, case.path, case.label, model, options, cores=cores).seconds
+    if name == "XGBoost":
+        return seconds, case.quality(xgboost.Booster(model_file=model).inplace_predict(case.test))
+    return seconds, case.quality(lightgbm.Booster(model_file=model).predict(case.test))
+
+
 def _compare(case: Case, folder: Path) -> Iterator[str]:
     yield table_head(case.name, "one core", "two cores", "quality")
-    shape = case.lightgbm | {"num_iterations": case.trees, "num_leaves": case.leaves}
-    peers = {
-        "LightGBM": ("lightgbm", shape),
-        "LightGBM, quantised": ("lightgbm", shape | {"use_quantized_grad": True}),
-        "XGBoost": (
-            "xgboost",
-            case.xgboost | {"rounds": case.trees, "max_leaves": case.leaves, "eta": 0.1},
-        ),
-    }
-    fastest, qualities, model = np.full(2, np.inf), {}, folder / "model.json"
-    for name, (job, options) in peers.items():
-        seconds = [
-            run_peer(
-                job, case.path, case.label, model, options | {"nthread": cores}, cores=cores
-            ).seconds
-            for cores in (1, 2)
-        ]
-        if job == "xgboost":
-            outputs = xgboost.Booster(model_file=model).inplace_predict(case.test)
-        else:
-            outputs = lightgbm.Booster(model_file=model).predict(case.test)
-        fastest, qualities[name] = np.minimum(fastest, seconds), case.quality(outputs)
+    fastest, qualities = np.full(2, np.inf), {}
+    for name in _PEERS:
+        seconds, (_, qualities[name]) = zip(
+            *(_peer(case, name, n, folder) for n in (1, 2)), strict=True
+        )
+        fastest = np.minimum(fastest, seconds)
         yield row(name, *(f"{each:.1f} s" for each in seconds), f"{qualities[name]:.4f}")
-
     words = case.words(run := folder / "run")
     run_hpcml(*words, "--trees", 2)
     ours = [run_hpcml(*words, cores=cores).seconds for cores in (1, 2)]

@@ -13,6 +13,7 @@ from gensim.test.utils import datapath
 import hpcml
 from benchmarks.datasets import generated, word_mix
 from benchmarks.measure import (
+    Race,
     at_least,
     at_most,
     metrics,
@@ -25,8 +26,6 @@ from benchmarks.measure import (
 )
 from hpcml.parallel.world import World
 from hpcml.word2vec.evaluation import evaluate
-
-_CROWDED = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
 
 
 class _Loaded:
@@ -67,6 +66,14 @@ def _three_seeds(
             pool.map(lambda seed: on_core(seed, train, paths[seed], seed, 1).seconds, (0, 1))
         )
     return float(np.mean(alone)), train(paths[2], 2, 2).seconds, _scores(*paths)
+
+
+def races(folder: Path) -> Iterator[Race]:
+    file, run = folder / "gensim", folder / "run"
+    theirs = run_peer("gensim", word_mix(), file, {"workers": 2, "epochs": 2}, cores=2).seconds
+    ours = [_train(run, "--epochs", 2, cores=2).seconds for _ in range(2)][-1]
+    qualities = _scores(file)[0], _scores(run)[0]
+    yield Race("word2vec, 2 epochs", 2, "gensim", theirs, ours, "analogies", qualities)
 
 
 def measure(folder: Path) -> Iterator[str]:
@@ -123,7 +130,7 @@ def _variants(folder: Path, accuracy: float) -> Iterator[str]:
         ("2 ranks by columns", ["--partition", "columns"], 2),
         ("the histogram, on 2 threads", ["--pairs", "histogram"], 1),
     ):
-        cost = _train(run, *options, ranks=ranks, cores=2, **_CROWDED if ranks > 2 else {})
+        cost = _train(run, *options, ranks=ranks, cores=2)
         seconds, (analogies, similarity) = f"{cost.seconds:.1f} s", _scores(run)
         if what.startswith("2 ranks by rows"):
             seconds += f"; over one rank, {at_least(alone / cost.seconds, 1.7)}"
@@ -145,7 +152,7 @@ def _columns(folder: Path) -> Iterator[str]:
     )
     for ranks, dim in ((1, 600), (2, 600), (3, 600), (3, 60)):
         options = ["--partition", "columns", "--dim", dim, "--epochs", 1, "--threads", 1]
-        cost = _train(run, *options, text=text, ranks=ranks, cores=2, **_CROWDED)
+        cost = _train(run, *options, text=text, ranks=ranks, cores=2)
         sent = sum(step["bytes_sent"] for step in metrics(run)) / 2e6
         yield row(
             f"{ranks} rank(s), {dim} dimensions",

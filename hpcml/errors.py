@@ -18,3 +18,8 @@ def describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename and error.errno:
         return f"{os.fsdecode(error.filename)}: {os.strerror(error.errno)}"
     return str(error)
+
+
+def printable(text: str) -> str:
+    """So that a user's text cannot command the terminal."""
+    return text if text.isprintable() else text.encode("unicode_escape").decode()

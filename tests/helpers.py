@@ -15,9 +15,10 @@ import psutil
 from hpcml.data.build import as_corpus
 from hpcml.data.inputs import find_input
 from hpcml.data.settings import CorpusSettings
-from hpcml.lda.saved import SavedModel
+from hpcml.lda.saved import SavedTopics
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.train import train
+from hpcml.parallel.launch import CROWDED
 from hpcml.parallel.world import World
 from hpcml.runs.on_text import corpus_of
 
@@ -31,13 +32,9 @@ THEMES = [
 ENVIRONMENT = {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     # Tests start more ranks than there are cores, and may run as root.
-    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
+    **CROWDED,
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
 MPIRUN = shutil.which("mpirun", path=ENVIRONMENT["PATH"])
 
@@ -130,7 +127,7 @@ def fit(data, run, world=None, pretokenized=True, **settings):
     world = world or World()
     given = find_input(data, CorpusSettings(pretokenized=pretokenized), world)
     train(given, run, LdaSettings.of(settings), world)
-    return SavedModel(run, world, with_topics=True)
+    return SavedTopics(run, world, whole=True)
 
 
 def dense(rows, width):

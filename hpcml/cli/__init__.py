@@ -11,7 +11,7 @@ from typing import NoReturn, cast
 import click
 
 from hpcml import __version__
-from hpcml.cli import corpus, data, demo, doctor, info, lda, linear, pca, trees, word2vec
+from hpcml.cli import corpus, data, demo, doctor, info, lda, linear, pca, reproduce, trees, word2vec
 from hpcml.errors import InputError, describe, log
 from hpcml.parallel import launch
 
@@ -29,6 +29,7 @@ for command in (
     linear.linear,
     pca.pca,
     trees.trees,
+    reproduce.reproduce,
     info.info,
     demo.demo,
     doctor.doctor,

@@ -71,7 +71,7 @@ def job_world() -> "World":
     return world
 
 
-def train_on_text(
+def train_from_text(
     train: Callable[..., Any],
     inputs: tuple[Path, ...],
     run: Path,
@@ -98,11 +98,6 @@ def write_from_root(
 
     check_apart(output, run.files(), world)
     write_in_rank_order(output, world, write if world.is_root else lambda _: None)
-
-
-def printable(text: str) -> str:
-    """So that a user's text cannot command the terminal."""
-    return text if text.isprintable() else text.encode("unicode_escape").decode()
 
 
 def check_apart(output: Path | None, inputs: Iterable[Path], world: "World") -> None:

@@ -6,14 +6,7 @@ from typing import Any
 
 import click
 
-from hpcml.cli.common import (
-    PATH,
-    check_apart,
-    checked,
-    inputs_argument,
-    job_world,
-    options_of,
-)
+from hpcml.cli.common import PATH, check_apart, checked, inputs_argument, job_world, options_of
 from hpcml.data.settings import CorpusSettings, MemorySettings
 from hpcml.errors import InputError
 

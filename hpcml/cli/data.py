@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from hpcml.cli.common import PATH, job_world
+from hpcml.data.settings import DOWNLOADS
 
 
 @click.group()
@@ -13,7 +14,7 @@ def data() -> None:
 
 
 @data.command()
-@click.argument("name", type=click.Choice(["nytimes", "pubmed", "kos", "nips", "text8"]))
+@click.argument("name", type=click.Choice(DOWNLOADS))
 @click.option("-o", "--output", type=PATH, default=".", show_default=True, help="A folder.")
 @click.option("--mirror", metavar="URL", help="Another address that has the same files.")
 def fetch(name: str, output: Path, mirror: str | None) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from hpcml.cli.common import job_world, printable, run_argument
+from hpcml.cli.common import job_world, run_argument
+from hpcml.errors import printable
 from hpcml.settings import flag
 
 

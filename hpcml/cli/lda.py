@@ -13,12 +13,11 @@ from hpcml.cli.common import (
     new_run_option,
     options_of,
     output_option,
-    printable,
     run_argument,
-    train_on_text,
+    train_from_text,
 )
 from hpcml.data.settings import CorpusSettings, ReadingSettings
-from hpcml.errors import InputError
+from hpcml.errors import InputError, printable
 from hpcml.lda.settings import EXPORT_FORMATS, LdaSettings
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     settings, reading = checked(LdaSettings, options), checked(CorpusSettings, options)
     from hpcml.lda.train import train
 
-    return train_on_text(train, inputs, output, settings, reading)
+    return train_from_text(train, inputs, output, settings, reading)
 
 
 @lda.command()
@@ -63,15 +62,17 @@ def topics(run: Path, words: int) -> None:
 def print_topics(run: Path, words: int, world: "World") -> None:
     import numpy as np
 
-    from hpcml.lda.saved import SavedModel
+    from hpcml.lda.saved import SavedTopics
 
-    model = SavedModel(run, world)
+    model = SavedTopics(run, world)
     if world.is_root:
-        starts, strings = model.top_strings(words)
-        shares = model.totals / model.totals.sum()
-        for topic in np.argsort(-shares, kind="stable"):
-            top = strings.part(starts[topic], starts[topic + 1]).tolist()
-            print(f"{topic}\t{shares[topic]:.2%}\t{' '.join(map(printable, top))}")
+        top, counts = model.top_words(words)
+        is_listed, names = np.bincount(top.ravel()) > 0, np.empty(top.max() + 1, object)
+        listed = model.vocabulary.take(np.flatnonzero(is_listed)).tolist()
+        names[is_listed] = list(map(printable, listed))
+        shares, sizes = (model.totals / model.totals.sum()).tolist(), (counts > 0).sum(axis=1)
+        for topic in np.argsort(-model.totals, kind="stable").tolist():
+            print(f"{topic}\t{shares[topic]:.2%}\t{' '.join(names[top[topic, : sizes[topic]]])}")
 
 
 @lda.command()
@@ -86,10 +87,10 @@ def infer(
     """Write documents' topic shares as CSV."""
     reading = checked(ReadingSettings, options)
     from hpcml.lda.document_shares import inferred_shares, write_shares
-    from hpcml.lda.saved import SavedModel
+    from hpcml.lda.saved import SavedTopics
 
     world = job_world()
-    model = SavedModel(run, world)
+    model = SavedTopics(run, world)
     check_apart(output, [*inputs, *model.run.files()], world)
     with model.reading(list(inputs), reading, world, near=output) as documents:
         _note_coverage(documents, world)
@@ -109,10 +110,10 @@ def evaluate(run: Path, inputs: tuple[Path, ...], **options: Any) -> None:
 
     from hpcml.lda.coherence import coherence
     from hpcml.lda.inference import perplexity
-    from hpcml.lda.saved import SavedModel
+    from hpcml.lda.saved import SavedTopics
 
     world = job_world()
-    model = SavedModel(run, world)
+    model = SavedTopics(run, world)
     with model.reading(list(inputs), reading, world) as documents:
         _note_coverage(documents, world)
         score = perplexity(model.model(), documents.chunks(), world)
@@ -147,10 +148,10 @@ def _note_coverage(documents: "NewDocuments", world: "World") -> None:
 def export(run: Path, name: str, output: Path | None, top: int | None) -> None:
     """Write the model for another tool, or the training documents' shares as CSV."""
     from hpcml.lda.export import export
-    from hpcml.lda.saved import SavedModel
+    from hpcml.lda.saved import SavedTopics
 
     world = job_world()
-    model = SavedModel(run, world, with_topics=True)
+    model = SavedTopics(run, world, whole=True)
     check_apart(output, model.run.files(), world)
     export(model, name, output, top, world)
 
@@ -161,9 +162,9 @@ def export(run: Path, name: str, output: Path | None, top: int | None) -> None:
 def report(run: Path, output: Path | None) -> None:
     """Write one self-contained HTML page about the run."""
     from hpcml.lda.report import write_report
-    from hpcml.lda.saved import SavedModel
+    from hpcml.lda.saved import SavedTopics
 
     world = job_world()
-    model = SavedModel(run, world, with_topics=True)
+    model = SavedTopics(run, world, whole=True)
     check_apart(output, model.run.files(), world)
     write_report(model, output, world)

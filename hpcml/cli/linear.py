@@ -15,7 +15,7 @@ from hpcml.cli.common import (
     run_argument,
     write_from_root,
 )
-from hpcml.cli.tables import prediction_command, train_on_labels
+from hpcml.cli.tables import prediction_command, train_from_tables
 from hpcml.linear.settings import LinearSettings
 
 
@@ -47,7 +47,7 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     settings = checked(LinearSettings, options)
     from hpcml.linear.train import train
 
-    status = train_on_labels(train, inputs, output, settings)
+    status = train_from_tables(train, inputs, output, settings)
     if settings.is_grid:
         _print_grid(output)
     return status

@@ -8,7 +8,6 @@ import click
 
 from hpcml.cli.common import (
     PATH,
-    check_apart,
     checked,
     inputs_argument,
     job_world,
@@ -17,8 +16,7 @@ from hpcml.cli.common import (
     run_argument,
     write_from_root,
 )
-from hpcml.cli.tables import prediction_command
-from hpcml.errors import STOPPED_EARLY
+from hpcml.cli.tables import prediction_command, train_from_tables
 from hpcml.pca.settings import PcaSettings
 
 _PICTURES = (".png", ".svg", ".pdf")
@@ -45,14 +43,9 @@ pca.add_command(prediction_command("transform", "Write each row's components, as
 def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     """Find the components, or go on finding them. INPUT is as for `hpcml linear train`."""
     settings = checked(PcaSettings, options)
-    from hpcml.data.tabular.inputs import find_table
     from hpcml.pca.train import train
 
-    world = job_world()
-    check_apart(output, inputs, world)
-    return (
-        STOPPED_EARLY if train(find_table(inputs, settings, world), output, settings, world) else 0
-    )
+    return train_from_tables(train, inputs, output, settings)
 
 
 @pca.command()

@@ -40,14 +40,17 @@ def prediction_command(name: str, description: str, saved: Callable[[], Any]) ->
     return command
 
 
-def train_on_labels(
-    train: Callable[..., Any], inputs: tuple[Path, ...], run: Path, settings: LabelSettings
+def train_from_tables(
+    train: Callable[..., Any], inputs: tuple[Path, ...], run: Path, settings: FileSettings
 ) -> int:
     """Returns the exit status."""
     from hpcml.data.tabular.inputs import find_table
 
     world = job_world()
     check_apart(run, inputs, world)
-    given = find_table(inputs, settings, world)
-    other = find_table(settings.validation, settings, world) if settings.validation else None
-    return STOPPED_EARLY if train(given, other, run, settings, world) else 0
+    tables: list[Any] = [find_table(inputs, settings, world)]
+    if isinstance(settings, LabelSettings):
+        tables.append(
+            find_table(settings.validation, settings, world) if settings.validation else None
+        )
+    return STOPPED_EARLY if train(*tables, run, settings, world) else 0

@@ -12,11 +12,11 @@ from hpcml.cli.common import (
     new_run_option,
     options_of,
     output_option,
-    printable,
     run_argument,
     write_from_root,
 )
-from hpcml.cli.tables import prediction_command, train_on_labels
+from hpcml.cli.tables import prediction_command, train_from_tables
+from hpcml.errors import printable
 from hpcml.trees.settings import TreeSettings
 
 
@@ -46,7 +46,7 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     settings = checked(TreeSettings, options)
     from hpcml.trees.train import train
 
-    return train_on_labels(train, inputs, output, settings)
+    return train_from_tables(train, inputs, output, settings)
 
 
 @trees.command()

@@ -14,12 +14,12 @@ from hpcml.cli.common import (
     new_run_option,
     options_of,
     output_option,
-    printable,
     run_argument,
-    train_on_text,
+    train_from_text,
     write_from_root,
 )
 from hpcml.data.settings import CorpusSettings
+from hpcml.errors import printable
 from hpcml.word2vec.settings import EXPORT_FORMATS, Word2VecSettings
 
 
@@ -41,7 +41,7 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     settings, reading = checked(Word2VecSettings, options), checked(CorpusSettings, options)
     from hpcml.word2vec.train import train
 
-    return train_on_text(train, inputs, output, settings, reading)
+    return train_from_text(train, inputs, output, settings, reading)
 
 
 @word2vec.command()

@@ -21,7 +21,6 @@ from hpcml.kernels.compile import kernel
 from hpcml.kernels.strings import MISSING, Numbering, Strings
 from hpcml.parallel import resources
 from hpcml.parallel.world import World
-from hpcml.settings import Size
 
 _SPOOL_MEMORY = 2**25
 _FIXED_BYTES, _WORD_BYTES = 270 * 2**20, 300
@@ -113,10 +112,7 @@ def build_corpus(
 def _check_memory(words: int, budget: int) -> None:
     """Tokens stream through, but every distinct word is held."""
     if (needed := _FIXED_BYTES + _WORD_BYTES * words) > budget:
-        raise InputError(
-            f"{Size(budget)} of memory for each rank is too little for the {words:,} distinct "
-            f"words met so far. Give at least --memory {Size(needed)}."
-        )
+        raise resources.too_little(budget, f"the {words:,} distinct words met so far", needed)
 
 
 def _check_limits(vocabulary: Vocabulary, longest: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from hpcml.data.hdf5 import writing_hdf5
+from hpcml.data.hdf5 import checksum_of, writing_hdf5
 from hpcml.errors import InputError
 from hpcml.kernels import ragged
 from hpcml.kernels.strings import Strings
@@ -132,6 +132,12 @@ class Corpus:
         starts = np.concatenate([[0], self.starts[first:last] - tokens.start, [len(tokens)]])
         self._check_starts(starts, len(tokens))
         return starts, self.tokens(tokens.start, tokens.stop)
+
+    def check(self) -> None:
+        """Read it all, and compare the checksums."""
+        for name, array in self._arrays.items():
+            if checksum_of(array) != array.attrs["crc32"]:
+                raise self._damaged(f"the checksum of {name} is wrong")
 
     def close(self) -> None:
         self._file.close()

@@ -11,27 +11,43 @@ from urllib.request import urlopen
 
 from tqdm import tqdm
 
-from hpcml.data.output import replacing
+from hpcml.data import packaged
+from hpcml.data.output import replacing, write_in_rank_order
 from hpcml.errors import InputError, log
 from hpcml.parallel.world import World
 
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/bag-of-words"
 _TEXT8 = "https://mattmahoney.net/dc"
 _TIMEOUT = 60
+_PACKAGED = {
+    "mix": (
+        "20 Newsgroups (Lang), IMDB reviews (Maas et al.), news and Wikipedia summaries",
+        packaged.shuffled_mix,
+    ),
+    "analogies": (
+        "the questions of Mikolov et al. 2013, as shipped with gensim",
+        packaged.analogies,
+    ),
+}
 
 
 def fetch(name: str, folder: Path, mirror: str | None) -> Path:
     """Returns the file to train on. Files that are there already are kept."""
+    if name in _PACKAGED:
+        if not (path := folder / f"{name}.txt").exists():
+            credit, read = _PACKAGED[name]
+            log.info(f"{name}: {credit}.")
+            write_in_rank_order(path, World(), lambda file: file.write(read(mirror)))
+        return path
     if name == "text8":
         log.info("text8: Wikipedia's text, as cleaned by Matt Mahoney.")
         return _fetch_file(
             f"{(mirror or _TEXT8).rstrip('/')}/text8.zip", folder / "text8.txt", member="text8"
         )
     log.info(f"{name}: from David Newman's Bag of Words, in the UCI Machine Learning Repository.")
-    files = f"vocab.{name}.txt", f"docword.{name}.txt.gz"
-    return [_fetch_file(f"{(mirror or _UCI).rstrip('/')}/{file}", folder / file) for file in files][
-        -1
-    ]
+    for file in (f"vocab.{name}.txt", f"docword.{name}.txt.gz"):
+        path = _fetch_file(f"{(mirror or _UCI).rstrip('/')}/{file}", folder / file)
+    return path
 
 
 def _fetch_file(url: str, path: Path, member: str | None = None) -> Path:

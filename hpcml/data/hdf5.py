@@ -5,12 +5,15 @@ library unable to close the file. So it is never told of one: the error is raise
 """
 
 import io
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
+
+_CHECKED_ROWS = 2**20
 
 
 class _ForgivingFile(io.FileIO):
@@ -45,3 +48,11 @@ def writing_hdf5(path: Path) -> Iterator[h5py.File]:
         finally:
             if raw.failure:
                 raise OSError(raw.failure.errno, raw.failure.strerror, str(path))
+
+
+def checksum_of(array: h5py.Dataset) -> int:
+    """Its CRC-32, read a part at a time."""
+    checksum = 0
+    for start in range(0, len(array), _CHECKED_ROWS):
+        checksum = zlib.crc32(array[start : start + _CHECKED_ROWS], checksum)
+    return checksum

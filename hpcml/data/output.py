@@ -82,7 +82,7 @@ def shared_folder(world: World, near: Path | None = None) -> Iterator[Path]:
 
 
 def write_in_rank_order(
-    path: Path | None, world: World, write: Callable[[IO[bytes]], None]
+    path: Path | None, world: World, write: Callable[[IO[bytes]], object]
 ) -> None:
     """Collective. All ranks write at once, and their parts are joined in `path` or on stdout.
 

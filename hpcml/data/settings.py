@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hpcml.settings import Settings, Size, flag, setting
 
+DOWNLOADS = ("nytimes", "pubmed", "kos", "nips", "text8", "mix", "analogies")
 FORMATS = (
     "auto",
     "lines",

@@ -10,13 +10,13 @@ from hpcml.kernels.compile import kernel
 from hpcml.kernels.ragged import starts_of
 from hpcml.kernels.tally import Tally, mark, take_marks
 from hpcml.kernels.vector import trailing_zeros
-from hpcml.lda.saved import SavedModel
+from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.world import World
 
 TOP_WORDS = 10
 
 
-def coherence(model: SavedModel, chunks: Iterable[Chunk], world: World) -> np.ndarray:
+def coherence(model: SavedTopics, chunks: Iterable[Chunk], world: World) -> np.ndarray:
     """Collective. Each topic's mean over the pairs of its top words, from -1 to 1.
 
     A pair that no document has counts as -1. A topic with fewer than two words gets NaN.

@@ -12,7 +12,7 @@ from hpcml.data.output import write_in_rank_order
 from hpcml.kernels.rows import SparseRows
 from hpcml.kernels.tally import Tally
 from hpcml.lda.inference import infer
-from hpcml.lda.saved import SavedModel, saved_topics
+from hpcml.lda.saved import SavedTopics, saved_topics
 from hpcml.lda.shares import Shares
 from hpcml.lda.tokens import count_rows
 from hpcml.parallel.world import World
@@ -23,7 +23,7 @@ _BATCH_VALUES = 2**21
 Located = tuple[range, Shares]  # documents, and their shares
 
 
-def inferred_shares(model: SavedModel, chunks: Iterable[Chunk]) -> Iterator[Located]:
+def inferred_shares(model: SavedTopics, chunks: Iterable[Chunk]) -> Iterator[Located]:
     for chunk in chunks:
         first = chunk.first_document
         for shares in infer(model.model(), chunk):
@@ -36,7 +36,7 @@ def document_counts(chunk: Chunk, topics: np.ndarray, n_topics: int) -> SparseRo
     return counts.trimmed()
 
 
-def training_shares(model: SavedModel, corpus: Corpus, span: range) -> Iterator[Located]:
+def training_shares(model: SavedTopics, corpus: Corpus, span: range) -> Iterator[Located]:
     """From the tokens' topics. Documents that were held out have none, so theirs are inferred."""
     for chunk in corpus.chunks(span):
         counts = document_counts(chunk, saved_topics(model.snapshot, chunk), model.n_topics)
@@ -57,7 +57,7 @@ def in_batches(located: Iterable[Located], width: int) -> Iterator[Located]:
 
 
 def write_shares(
-    model: SavedModel,
+    model: SavedTopics,
     corpus: Corpus,
     located: Iterable[Located],
     top: int | None,

@@ -2,41 +2,31 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
-from hpcml.data.inputs import find_input
-from hpcml.data.settings import CorpusSettings, ReadingSettings
+from hpcml.data.settings import CorpusSettings
 from hpcml.kernels.rows import COLUMN, COUNT
 from hpcml.lda.coherence import coherence
 from hpcml.lda.inference import infer, perplexity
-from hpcml.lda.saved import SavedModel
+from hpcml.lda.saved import SavedTopics
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.train import train
 from hpcml.parallel.world import World
-from hpcml.runs.estimator import Estimator
+from hpcml.runs.estimator import Parts
+from hpcml.runs.text_estimator import TextEstimator
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class LDA(
-    LdaSettings, CorpusSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
-):
+class LDA(LdaSettings, CorpusSettings, TextEstimator):
     """A topic model. Its settings are the options of `hpcml lda train`, with _ for -.
 
     X is one or more paths, a list of texts, a list of token lists, or a matrix of word counts.
     """
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        world = World(self.comm)
-        with world.together():
-            settings, reading = LdaSettings.of(vars(self)), CorpusSettings.of(vars(self))
-        given = find_input(X, reading, world)
-        return self._train(lambda run: train(given, run, settings, world), world)
+    _learner = Parts(LdaSettings, train, SavedTopics)
 
     def transform(self, X: Any) -> np.ndarray:
         """Each document's topic shares, as [documents, topics]."""
@@ -62,15 +52,9 @@ class LDA(
 
     def top_words(self, n: int = 10) -> list[list[str]]:
         """Each topic's most frequent words."""
-        check_is_fitted(self)
-        starts, strings = self._model.top_strings(n)
+        starts, strings = self._fitted().top_strings(n)
         words = strings.tolist()
         return [words[start:end] for start, end in pairwise(starts)]
-
-    @property
-    def vocabulary_(self) -> list[str]:
-        """The word of each column."""
-        return self._model.vocabulary.tolist()
 
     @property
     def counts_(self) -> sparse.csc_array:
@@ -86,16 +70,10 @@ class LDA(
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.positive_only = True
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def _open(self, run: Path, world: World) -> None:
-        self._model = model = SavedModel(run, world)
+    def _describe(self, model: SavedTopics) -> None:
         self.alpha_, self.beta_ = model.alpha, model.beta
         self.n_features_in_, self._n_features_out = len(model.word_counts), model.n_topics
-        self._note_history(model.snapshot)
-
-    def _reading(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return self._model.reading(X, ReadingSettings.of(vars(self)), World())

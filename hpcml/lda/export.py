@@ -13,7 +13,7 @@ from hpcml.data.output import write_in_rank_order
 from hpcml.errors import InputError
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows
 from hpcml.lda.document_shares import document_counts, in_batches, training_shares, write_shares
-from hpcml.lda.saved import SavedModel
+from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.world import World
 from hpcml.runs.on_text import corpus_of
 
@@ -21,7 +21,7 @@ MAX_DENSE_CELLS = 2**30
 _TOPIC_KEYS = 20
 
 
-def export(model: SavedModel, name: str, path: Path | None, top: int | None, world: World) -> None:
+def export(model: SavedTopics, name: str, path: Path | None, top: int | None, world: World) -> None:
     """Collective."""
     with world.together():
         if name == "mallet-state" and not (path and path.suffix == ".gz"):
@@ -59,7 +59,7 @@ def _pairs(rows: SparseRows, by_count: bool = False) -> Any:
 class _Exporter:
     """Most methods give this rank's share of a file, as batches of lines."""
 
-    def __init__(self, model: SavedModel, corpus: Corpus, world: World) -> None:
+    def __init__(self, model: SavedTopics, corpus: Corpus, world: World) -> None:
         self._model, self._corpus, self._world = model, corpus, world
         self.span = corpus.part(world.rank, world.size, padding=1)
 

@@ -8,6 +8,7 @@ that have none of its words move together, in proportion to alpha.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from hpcml.lda.tokens import count_rows
 from hpcml.parallel.world import World
 
 STEPS = 20
-_BATCH_SHARES = 2**21
+_BATCHES_A_CHUNK, _FEWEST_SHARES, _MOST_SHARES = 32, 2**14, 2**21
 
 
 class Model(NamedTuple):
@@ -33,6 +34,7 @@ class Model(NamedTuple):
     beta: float
     word_counts: np.ndarray  # at least each row's sum
     max_cells: int = 2**24  # to fetch at once
+    threads: int = 1
 
     def factors(self) -> "Factors":
         scale = 1 / (self.totals + self.beta * len(self.word_counts))
@@ -72,28 +74,36 @@ def _with_rows(model: Model, chunk: Chunk) -> Iterator[tuple[Chunk, SparseRows]]
         yield chunk._replace(words=renumbered.astype(np.int32)).keeping(seen), rows
 
 
-def _fold_in(factors: Factors, chunk: Chunk, rows: SparseRows) -> Iterator[tuple[slice, Shares]]:
-    """For batches of the chunk's documents."""
+def _foldings(
+    factors: Factors, chunk: Chunk, rows: SparseRows
+) -> Iterator[tuple[int, Callable[[], Shares]]]:
+    """For batches of the chunk's documents: the first one's place, and a task for a thread."""
     n_topics = len(factors.alpha)
     bags = SparseRows.with_room(len(chunk.documents), len(chunk.words) + 1)
     count_rows(chunk.starts, chunk.words, Tally.zeros(len(rows.starts)), bags)
-    cells = np.diff(
-        ragged.starts_of(np.diff(rows.starts)[bags.trimmed().cells[:, COLUMN]])[bags.starts]
-    )
-    most, room = cells.max(initial=0), ragged.starts_of(np.minimum(cells, n_topics))
-    by_cell = np.empty(most, uint32), np.empty(most, float32), np.empty(most, float32)
-    work = _Work(np.zeros(n_topics, uint32), *by_cell, *np.empty((2, min(most, n_topics)), float32))
-    for first, last in ragged.batches(room, _BATCH_SHARES):
+    row_sizes = np.diff(rows.starts)[bags.trimmed().cells[:, COLUMN]]
+    cells = np.diff(ragged.starts_of(row_sizes)[bags.starts])
+    room = ragged.starts_of(np.minimum(cells, n_topics))
+
+    def fold_in(first: int, last: int) -> Shares:
+        most = cells[first:last].max()
+        by_cell = np.empty(most, uint32), np.empty(most, float32), np.empty(most, float32)
+        by_number = np.empty((2, min(most, n_topics)), float32)
+        work = _Work(np.zeros(n_topics, uint32), *by_cell, *by_number)
         shares = Shares.with_room(last - first, room[last] - room[first])
         _infer(factors, rows, bags._replace(starts=bags.starts[first : last + 1]), work, shares)
-        yield slice(first, last), shares
+        return shares
+
+    size = int(np.clip(room[-1] // _BATCHES_A_CHUNK, _FEWEST_SHARES, _MOST_SHARES))
+    for first, last in ragged.batches(room, size):
+        yield first, partial(fold_in, first, last)
 
 
 def infer(model: Model, chunk: Chunk) -> Iterator[Shares]:
     """For the chunk's documents in order, in batches."""
-    factors = model.factors()
-    for part, rows in _with_rows(model, chunk):
-        yield from (shares for _, shares in _fold_in(factors, part, rows))
+    factors, parts = model.factors(), _with_rows(model, chunk)
+    tasks = (task for part, rows in parts for _, task in _foldings(factors, part, rows))
+    return World().ahead(tasks, model.threads)
 
 
 def perplexity(model: Model, chunks: Iterable[Chunk], world: World) -> float:
@@ -103,20 +113,19 @@ def perplexity(model: Model, chunks: Iterable[Chunk], world: World) -> float:
     """
     factors = model.factors()
 
-    def score(part: Chunk, rows: SparseRows) -> tuple[float, int]:
-        is_odd = part.positions() % 2 == 1
-        odd, theta, total = part.keeping(is_odd), np.zeros(len(model.alpha)), 0.0
-        for batch, shares in _fold_in(factors, part.keeping(~is_odd), rows):
-            total += _log_probability(
-                factors, rows, odd.starts[batch.start :], odd.words, shares, theta
-            )
-        return total, len(odd.words)
+    def score(rows: SparseRows, odd: Chunk, first: int, fold_in: Any) -> tuple[float, int]:
+        shares, starts, theta = fold_in(), odd.starts[first:], np.zeros(len(model.alpha))
+        total = _log_probability(factors, rows, starts, odd.words, shares, theta)
+        return total, starts[len(shares.others)] - starts[0]
 
-    scores = [(0.0, 0)]
-    for chunk in chunks:
-        for part, rows in _with_rows(model, chunk):
-            scores += world.compute([lambda: score(part, rows)])  # noqa: B023 (called at once)
-    total, tokens = np.concatenate(world.allgather(np.array(scores))).sum(axis=0)
+    def tasks() -> Iterator[Callable[[], tuple[float, int]]]:
+        for part, rows in (each for chunk in chunks for each in _with_rows(model, chunk)):
+            odd = part.keeping(is_odd := part.positions() % 2 == 1)
+            for batch in _foldings(factors, part.keeping(~is_odd), rows):
+                yield partial(score, rows, odd, *batch)
+
+    scores = np.array([(0.0, 0), *world.ahead(tasks(), model.threads)])
+    total, tokens = np.concatenate(world.allgather(scores)).sum(axis=0)
     return math.exp(-total / tokens) if tokens else math.nan
 
 

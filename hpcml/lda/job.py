@@ -7,7 +7,7 @@ from hpcml.errors import InputError
 from hpcml.lda.documents import Documents
 from hpcml.lda.plan import Load, make_plan
 from hpcml.lda.polya import Histogram
-from hpcml.lda.samplers import SAMPLERS, sampler_named
+from hpcml.lda.samplers import SAMPLERS, Sampler, sampler_named
 from hpcml.lda.samplers.entries import entry_dtype
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.tokens import topic_dtype
@@ -38,11 +38,9 @@ class Job:
             self.sampler = sampler_named(self.sampler_name)
         self.threads = resources.usable_threads(settings.threads, world)
 
-        topic_bytes = np.dtype(topic_dtype(settings.topics)).itemsize
-        entry_bytes = np.dtype(entry_dtype(settings.topics, self.longest)).itemsize
-        per_token, per_document = self.sampler.documents.bytes_per(entry_bytes, topic_bytes)
-        per_token, tokens = per_token + topic_bytes, corpus.tokens_in(span)
-        own = Load(tokens, tokens * per_token + len(span) * per_document, self.longest * per_token)
+        own = load_of(
+            self.sampler, corpus.tokens_in(span), len(span), settings.topics, self.longest
+        )
         load = Load(*map(max, zip(*world.allgather(own), strict=True)))
         budget = resources.memory_budget(settings.memory, world)
         with world.together():
@@ -50,8 +48,17 @@ class Job:
             self.plan = make_plan(
                 budget, load, self.word_counts, settings.topics, self.threads, world.size
             )
-        blocks, padding = self.plan.blocks, per_document // per_token
+        blocks, padding = self.plan.blocks, load.padding
         self.parts = [self.documents.part(index, blocks, padding) for index in range(blocks)]
+
+
+def load_of(sampler: Sampler, tokens: int, documents: int, n_topics: int, longest: int) -> Load:
+    topic_bytes = np.dtype(topic_dtype(n_topics)).itemsize
+    entry_bytes = np.dtype(entry_dtype(n_topics, longest)).itemsize
+    per_token, per_document = sampler.documents.bytes_per(entry_bytes, topic_bytes)
+    per_token += topic_bytes
+    size = tokens * per_token + documents * per_document
+    return Load(tokens, size, longest * per_token, per_document // per_token)
 
 
 def choose_sampler(settings: LdaSettings, lengths: Histogram) -> str:

@@ -238,4 +238,4 @@ class LdaLearner:
         totals, job = self.counts.totals.get(), self._job
         self._world.barrier()
         rows, most = self.counts.table.get, job.plan.slice_cells
-        return Model(rows, totals, priors.alpha, priors.beta, job.word_counts, most)
+        return Model(rows, totals, priors.alpha, priors.beta, job.word_counts, most, job.threads)

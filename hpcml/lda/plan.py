@@ -10,12 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcml.errors import InputError
 from hpcml.parallel.ownership import owners_of
+from hpcml.parallel.resources import FIXED_BYTES, too_little
 from hpcml.parallel.stores import CountStore
-from hpcml.settings import Size
 
-FIXED_BYTES = 330 * 2**20  # Python, its libraries, the compiler, and a chunk of the corpus
 MAX_BLOCK_BYTES = 2**31  # places within a block have 32 bits
 _WORD_BYTES = 40  # vectors over the vocabulary
 _TOPIC_BYTES, _TOPIC_BYTES_PER_THREAD = 110, 125
@@ -33,6 +31,7 @@ class Load(NamedTuple):
     tokens: int
     bytes: int  # of all its blocks
     document_bytes: int  # of one document
+    padding: int  # the tokens that an empty document is worth in bytes
 
 
 class Plan(NamedTuple):
@@ -47,8 +46,7 @@ def make_plan(
 ) -> Plan:
     """Raises an InputError, with the least budget that would do, if this one cannot."""
     n_words = len(word_counts)
-    pool = 4 * CountStore.room(word_counts, n_topics) + 12
-    model = int(np.bincount(owners_of(np.arange(n_words), ranks), pool).max())
+    model = model_bytes(word_counts, n_topics, ranks)
     fixed = FIXED_BYTES + model + n_words * _WORD_BYTES + 2 * load.document_bytes
     fixed += n_topics * (_TOPIC_BYTES + threads * _TOPIC_BYTES_PER_THREAD)
     cells = int(np.minimum(word_counts, n_topics).sum())
@@ -73,11 +71,14 @@ def make_plan(
         least = 2**20
         while fit(least) is None:
             least += least // 16
-        raise InputError(
-            f"{Size(budget)} of memory for each rank is too little for this model. Give at least "
-            f"--memory {Size(fixed + least)}, or use more hosts or fewer topics."
-        )
+        raise too_little(budget, "this model", fixed + least, "use more hosts or fewer topics")
     return plan
+
+
+def model_bytes(word_counts: np.ndarray, n_topics: int, ranks: int) -> int:
+    """Of the largest share."""
+    pool = 4 * CountStore.room(word_counts, n_topics) + 12
+    return int(np.bincount(owners_of(np.arange(len(word_counts)), ranks), pool).max())
 
 
 def _block_bytes(load: Load, blocks: int, n_words: int) -> int:

@@ -13,7 +13,7 @@ from hpcml.kernels.compile import kernel
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows, cells_of
 from hpcml.lda.coherence import coherence
 from hpcml.lda.document_shares import document_counts
-from hpcml.lda.saved import SavedModel
+from hpcml.lda.saved import SavedTopics
 from hpcml.lda.shares import offer
 from hpcml.parallel.world import World
 from hpcml.runs.on_text import corpus_of
@@ -23,7 +23,7 @@ _WORDS, _DOCUMENTS, _EXCERPT_TOKENS = 15, 3, 24
 _SHRINKAGE = 50  # tokens added to each length, so that a two-word document is not a topic's best
 
 
-def write_report(model: SavedModel, path: Path | None, world: World) -> None:
+def write_report(model: SavedTopics, path: Path | None, world: World) -> None:
     """Collective."""
     shown = np.argsort(-model.totals, kind="stable")[:MAX_TOPICS]
     with closing(corpus_of(model.run)) as corpus:
@@ -35,7 +35,7 @@ def write_report(model: SavedModel, path: Path | None, world: World) -> None:
 
 
 def _best_documents(
-    model: SavedModel, corpus: Corpus, span: range, shown: np.ndarray, world: World
+    model: SavedTopics, corpus: Corpus, span: range, shown: np.ndarray, world: World
 ) -> list[list[int]]:
     """Collective. On the root, for each topic shown."""
     documents = np.zeros((model.n_topics, _DOCUMENTS), np.int64)
@@ -62,7 +62,7 @@ def _offer_documents(
             offer(best[topic], scores[topic], first + document, score)
 
 
-def _excerpts(model: SavedModel, corpus: Corpus, documents: set[int]) -> dict[int, list[str]]:
+def _excerpts(model: SavedTopics, corpus: Corpus, documents: set[int]) -> dict[int, list[str]]:
     """Each one's id and first words."""
     wanted, excerpts = np.array(sorted(documents), np.int64), {}
     for chunk in corpus.chunks(
@@ -82,7 +82,7 @@ def _excerpts(model: SavedModel, corpus: Corpus, documents: set[int]) -> dict[in
 
 
 def _page(
-    model: SavedModel, corpus: Corpus, shown: np.ndarray, npmi: np.ndarray, best: list[list[int]]
+    model: SavedTopics, corpus: Corpus, shown: np.ndarray, npmi: np.ndarray, best: list[list[int]]
 ) -> str:
     starts, words = model.top_strings(_WORDS)
     manifest, shares = model.run.manifest, model.totals / model.totals.sum()

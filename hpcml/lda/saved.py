@@ -1,14 +1,11 @@
 """A trained model, read from its run. Its counts are mapped into memory, not gathered."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from hpcml.data.corpus import Chunk, Corpus
-from hpcml.data.settings import ReadingSettings
 from hpcml.errors import InputError
 from hpcml.kernels import ragged
 from hpcml.kernels.compile import kernel
@@ -18,37 +15,36 @@ from hpcml.lda.counts import BATCH_CELLS
 from hpcml.lda.documents import is_held_out
 from hpcml.lda.inference import Model
 from hpcml.lda.shares import offer
+from hpcml.parallel.resources import cores_per_rank
 from hpcml.parallel.table import SavedShards
 from hpcml.parallel.world import World
-from hpcml.runs.folder import Run
-from hpcml.runs.on_text import NewDocuments, corpus_of, reading_as_trained
+from hpcml.runs.on_text import SavedOfText
 from hpcml.runs.snapshots import Snapshot
 
 MAX_TOP_CELLS = 2**28  # topics x words in a list of top words
 
 
-class SavedModel:
-    """Making one is collective. It stays readable when a job that is training moves on."""
+class SavedTopics(SavedOfText):
+    """With `whole` it has the tokens' topics too."""
 
-    def __init__(self, path: Path, world: World, with_topics: bool = False) -> None:
-        with world.together():
-            self.run = Run(path, "lda")
-            with closing(corpus_of(self.run)) as corpus:
-                self.vocabulary, self.word_counts = corpus.vocabulary(), corpus.word_counts()
-                self._words_were_given = corpus.about["words_were_given"]
-        self.snapshot = self.run.snapshot(world, () if with_topics else ("topics",))
-        with world.together():
-            self.alpha, self.totals = self.snapshot.read("alpha"), self.snapshot.read("totals")
-            self.beta = float(self.snapshot.read("beta")[0])
-            ranks, names = range(self.snapshot.ranks), ("word_starts", "word_cells")
-            parts = [SparseRows(*self.snapshot.mapped(rank, names)) for rank in ranks]
-        if not with_topics:
-            self.snapshot.release()
+    learner, _for_training = "lda", ("topics",)
+
+    def __init__(self, path: Path, world: World, whole: bool = False) -> None:
+        super().__init__(path, world, whole)
+        self._threads = cores_per_rank(world)
+
+    def _read(self, snapshot: Snapshot) -> None:
+        super()._read(snapshot)
+        self.alpha, self.totals = snapshot.read("alpha"), snapshot.read("totals")
+        self.beta, self.n_topics = float(snapshot.read("beta")[0]), len(self.alpha)
+        names = "word_starts", "word_cells"
+        parts = [SparseRows(*snapshot.mapped(rank, names)) for rank in range(snapshot.ranks)]
         self._shards = SavedShards(parts, len(self.word_counts))
-        self.n_topics = len(self.alpha)
 
     def model(self) -> Model:
-        return Model(self.rows, self.totals, self.alpha, self.beta, self.word_counts)
+        return Model(
+            self.rows, self.totals, self.alpha, self.beta, self.word_counts, threads=self._threads
+        )
 
     def is_held_out(self, chunk: Chunk) -> np.ndarray:
         return is_held_out(chunk.documents, self.run.manifest["fixed"]["holdout"])
@@ -90,21 +86,6 @@ class SavedModel:
         """The top words as a ragged array with a row for each topic."""
         words, counts = self.top_words(n)
         return ragged.starts_of((counts > 0).sum(axis=1)), self.vocabulary.take(words[counts > 0])
-
-    def reading(
-        self, data: Any, options: ReadingSettings, world: World, near: Path | None = None
-    ) -> AbstractContextManager[NewDocuments]:
-        return reading_as_trained(
-            self.run, self.vocabulary, data, options, world, near, self._columns
-        )
-
-    def _columns(self) -> Strings:
-        if not self._words_were_given:
-            raise InputError(
-                "This model chose the order of its words, so X's columns may be in another. Give "
-                "the documents' words, or name the columns with set_params(vocabulary=FILE)."
-            )
-        return self.vocabulary
 
 
 def saved_topics(snapshot: Snapshot, chunk: Chunk) -> np.ndarray:

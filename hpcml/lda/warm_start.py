@@ -23,7 +23,7 @@ from hpcml.lda import inference, mallet_state
 from hpcml.lda.documents import Assign
 from hpcml.lda.inference import Factors, Model
 from hpcml.lda.job import Job
-from hpcml.lda.saved import SavedModel, saved_topics
+from hpcml.lda.saved import SavedTopics, saved_topics
 from hpcml.lda.shares import Shares
 from hpcml.lda.tokens import topic_dtype
 from hpcml.parallel.world import World
@@ -64,7 +64,7 @@ def _check_topics(source: Path, n_topics: int, job: Job) -> None:
 
 
 def _from_run(job: Job, run: Path, world: World) -> _Earlier:
-    saved = SavedModel(run, world, with_topics=True)
+    saved = SavedTopics(run, world, whole=True)
     word_ids = Numbering(saved.vocabulary).find(job.corpus.vocabulary().spans())
     manifest = saved.run.manifest
     is_same = (

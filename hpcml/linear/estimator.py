@@ -1,23 +1,21 @@
 """Linear models for Python programs, by scikit-learn's conventions."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hpcml.data.tabular.inputs import TableInput
 from hpcml.linear.saved import SavedLinear
 from hpcml.linear.settings import LinearSettings
 from hpcml.linear.train import train
-from hpcml.parallel.world import World
+from hpcml.runs.estimator import Parts
 from hpcml.runs.table_estimator import Classifier, Regressor, Supervised
 from hpcml.settings import restricted
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Linear(LinearSettings, Supervised):
-    _settings_type = LinearSettings
+    _learner = Parts(LinearSettings, train, SavedLinear)
 
     @property
     def coef_(self) -> np.ndarray:
@@ -34,18 +32,11 @@ class _Linear(LinearSettings, Supervised):
         """Of the columns of `coef_`."""
         return list(self._model.encoding.names(np.arange(self._model.encoding.width)))
 
-    def _learn(
-        self, given: TableInput, other: TableInput | None, run: Path, world: World
-    ) -> str | None:
-        return train(given, other, run, self._checked_settings(world), world)
-
-    def _open(self, run: Path, world: World) -> None:
-        self._model = model = SavedLinear(run, world)
+    def _describe(self, model: SavedLinear) -> None:
+        super()._describe(model)
         self.grid_ = list(model.scores())
         self.l2_, self.l1_ = self.grid_[model.best]["l2"], self.grid_[model.best]["l1"]
         self.solver_ = model.run.manifest["chosen"]["solver"]
-        self._note_columns(model.encoding)
-        self._note_history(model.snapshot)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

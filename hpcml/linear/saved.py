@@ -1,7 +1,6 @@
 """A trained linear model, read from its run. Its weights are mapped into memory, not gathered."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -12,31 +11,25 @@ from hpcml.data.tabular.records import Records
 from hpcml.kernels.strings import Strings
 from hpcml.linear.grid import Grid
 from hpcml.linear.losses import SQUARED, probabilities
-from hpcml.parallel.world import World
-from hpcml.runs.folder import Run
-from hpcml.runs.on_tables import encoding_of
+from hpcml.runs.on_tables import SavedOfTable
+from hpcml.runs.snapshots import Snapshot
 
 _BATCH_ROWS = 2**20
 
 
-class SavedLinear:
-    """Of a grid, it has the penalties with the least validation loss. Making one is collective."""
+class SavedLinear(SavedOfTable):
+    """Of a grid, it has the penalties with the least validation loss."""
 
-    def __init__(self, path: Path, world: World) -> None:
-        with world.together():
-            self.run = Run(path, "linear")
-        self.snapshot = snapshot = self.run.snapshot(world)
-        self.encoding = encoding_of(self.run)
+    learner = "linear"
+
+    def _read(self, snapshot: Snapshot) -> None:
         self._grid = grid = Grid.of(self.run.manifest["fixed"], self.encoding.classes)
-        with world.together():
-            self._scores = snapshot.read("objectives"), snapshot.read("validation_losses")
-            self.best = int(np.nan_to_num(self._scores[1]).argmin())
-            models = slice(self.best * grid.outputs, (self.best + 1) * grid.outputs)
-            names = "features", "weights"
-            files = [snapshot.mapped(rank, names) for rank in range(snapshot.ranks)]
-            parts = [(features, weights[:, models]) for features, weights in files]
-            self.projection = Projection(parts, snapshot.read("intercepts")[models])
-        snapshot.release()
+        self._scores = snapshot.read("objectives"), snapshot.read("validation_losses")
+        self.best = int(np.nan_to_num(self._scores[1]).argmin())
+        models = slice(self.best * grid.outputs, (self.best + 1) * grid.outputs)
+        files = [snapshot.mapped(rank, ("features", "weights")) for rank in range(snapshot.ranks)]
+        parts = [(features, weights[:, models]) for features, weights in files]
+        self.projection = Projection(parts, snapshot.read("intercepts")[models])
 
     def scores(self) -> Iterator[dict[str, Any]]:
         """For each pair of penalties. What was not measured is NaN."""

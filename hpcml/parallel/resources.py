@@ -1,6 +1,8 @@
 """The memory and the cores that a rank may count on."""
 
 import os
+import platform
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from functools import cache
@@ -9,21 +11,31 @@ from typing import Any
 
 import psutil
 
+from hpcml.errors import InputError
 from hpcml.parallel.world import World
+from hpcml.settings import Size
 
-_USABLE_SHARE = 0.8  # the rest is left to the system and the file cache
+FIXED_BYTES = 330 * 2**20  # Python, its libraries, the compiler, and a chunk of the input
+USABLE_SHARE = 0.8  # the rest is left to the system and the file cache
 
 
 def memory_per_rank(world: World) -> int:
     """Collective. The least that the machine, the cgroup and the Slurm job allow any rank."""
     neighbours = world.hosts.count(world.hosts[world.rank])
     node = min(psutil.virtual_memory().total, *_cgroup_limits(), *_slurm_limits(), 2**62)
-    return min(world.allgather(int(_USABLE_SHARE * node / neighbours)))
+    return min(world.allgather(int(USABLE_SHARE * node / neighbours)))
 
 
 def memory_budget(wanted: Any, world: World) -> int:
     """Collective. In bytes, for each rank."""
     return int(wanted or memory_per_rank(world))
+
+
+def too_little(budget: int, what: str, least: int, other_mend: str = "") -> InputError:
+    return InputError(
+        f"{Size(budget)} of memory for each rank is too little for {what}. "
+        f"Give at least --memory {Size(least)}{', or ' * bool(other_mend)}{other_mend}."
+    )
 
 
 def usable_threads(wanted: int | None, world: World) -> int:
@@ -54,6 +66,14 @@ def cores() -> frozenset[int]:
     if hasattr(os, "sched_getaffinity"):
         return frozenset(os.sched_getaffinity(0))
     return frozenset(range(os.cpu_count() or 1))
+
+
+def hardware(n_cores: int) -> str:
+    """In words, to stand beside a measurement."""
+    info = path.read_text() if (path := Path("/proc/cpuinfo")).exists() else ""
+    cpu = re.search(r"model name\s*: (.*)", info)
+    vectors = "AVX-512" if "avx512f" in info else "AVX2" if "avx2" in info else platform.machine()
+    return f"{n_cores} cores of {cpu[1] if cpu else 'an unnamed CPU'} ({vectors})"
 
 
 def cores_per_rank(world: World) -> int:

@@ -1,7 +1,6 @@
 """PCA for Python programs, by scikit-learn's conventions."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from hpcml.parallel.world import World
 from hpcml.pca.saved import SavedPca
 from hpcml.pca.settings import PcaSettings
 from hpcml.pca.train import train
+from hpcml.runs.estimator import Parts
 from hpcml.runs.table_estimator import TableEstimator
 
 
@@ -18,18 +18,15 @@ from hpcml.runs.table_estimator import TableEstimator
 class PCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableEstimator):
     """Its settings are the options of `hpcml pca train`, with _ for -."""
 
-    _settings_type = PcaSettings
+    _learner = Parts(PcaSettings, train, SavedPca)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         world = World(self.comm)
-        given = self._table(X, world)
-        return self._train(
-            lambda run: train(given, run, self._checked_settings(world), world), world
-        )
+        return self._train(world, self._table(X, world))
 
     def transform(self, X: Any) -> np.ndarray:
         """[rows, components]"""
-        return self._outputs(X, lambda: self._model.predictor())
+        return self._outputs(X, self._fitted().predictor())
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         return np.asarray(X) @ self.components_ + self.mean_
@@ -43,9 +40,7 @@ class PCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
     def mean_(self) -> np.ndarray:
         return self._model.all_means()
 
-    def _open(self, run: Path, world: World) -> None:
-        self._model = model = SavedPca(run, world)
+    def _describe(self, model: SavedPca) -> None:
+        super()._describe(model)
         self.explained_variance_, self.explained_variance_ratio_ = model.variances, model.shares
         self.n_components_ = self._n_features_out = len(model.variances)
-        self._note_columns(model.encoding)
-        self._note_history(model.snapshot)

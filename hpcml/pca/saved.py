@@ -1,29 +1,20 @@
 """Principal components, read from their run."""
 
-from pathlib import Path
-
 import numpy as np
 
 from hpcml.data.tabular.predictions import Predictor
 from hpcml.data.tabular.projection import Projection
-from hpcml.parallel.world import World
-from hpcml.runs.folder import Run
-from hpcml.runs.on_tables import encoding_of
+from hpcml.runs.on_tables import SavedOfTable
+from hpcml.runs.snapshots import Snapshot
 
 
-class SavedPca:
-    """Making one is collective."""
+class SavedPca(SavedOfTable):
+    learner = "pca"
 
-    def __init__(self, path: Path, world: World) -> None:
-        with world.together():
-            self.run = Run(path, "pca")
-        self.snapshot = snapshot = self.run.snapshot(world)
-        self.encoding = encoding_of(self.run)
-        with world.together():
-            self.features, components = snapshot.mapped(0, ("features", "components"))
-            self.means, self.variances = snapshot.read("means"), snapshot.read("variances")
-            self.shares = self.variances / snapshot.read("total_variance")
-        snapshot.release()
+    def _read(self, snapshot: Snapshot) -> None:
+        self.features, components = snapshot.mapped(0, ("features", "components"))
+        self.means, self.variances = snapshot.read("means"), snapshot.read("variances")
+        self.shares = self.variances / snapshot.read("total_variance")
         self.projection = Projection([(self.features, components)], -self.means @ components)
         self.names = [f"pc{n}" for n in range(1, len(self.variances) + 1)]
 

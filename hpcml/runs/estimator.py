@@ -6,15 +6,25 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from hpcml.data.output import shared_folder
 from hpcml.errors import STOPPED_EARLY, InputError
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Run
-from hpcml.runs.snapshots import Snapshot
+from hpcml.runs.saved import Saved
+from hpcml.settings import Settings
+
+
+class Parts(NamedTuple):
+    """Of a learner."""
+
+    settings: type[Settings]
+    train: Callable[..., str | None]  # given its data, a run, the settings and the world
+    saved: type[Saved]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -27,6 +37,7 @@ class Estimator(BaseEstimator):
 
     run: str | PathLike[str] | None = None
     comm: Any = None
+    _learner: ClassVar[Parts]
 
     @classmethod
     def load(cls, run: Run) -> Self:
@@ -40,20 +51,34 @@ class Estimator(BaseEstimator):
 
     def _open(self, run: Path, world: World) -> None:
         """Collective. Take the fitted attributes from a run, which may then be deleted."""
+        self._model: Any = self._learner.saved(run, world)
+        snapshot = self._model.snapshot
+        self.n_iter_, self.metrics_ = snapshot.step, snapshot.manifest["metrics"]["steps"]
+        self._describe(self._model)
+
+    def _describe(self, model: Any) -> None:
+        """Set the learner's own fitted attributes."""
         raise NotImplementedError
 
-    def _note_history(self, snapshot: Snapshot) -> None:
-        self.n_iter_, self.metrics_ = snapshot.step, snapshot.manifest["metrics"]["steps"]
+    def _fitted(self) -> Any:
+        check_is_fitted(self)
+        return self._model
 
-    def _train(self, train: Callable[[Path], str | None], world: World) -> Self:
-        """Collective. `train` fills a run, and returns why if it stopped early."""
+    def _checked_settings(self, world: World) -> Any:
+        """Collective. A plain copy of the learner's settings, by this class's own rules."""
+        with world.together():
+            return self._learner.settings.of(vars(self.of(vars(self))))
+
+    def _train(self, world: World, *data: Any) -> Self:
+        """Collective."""
+        settings = self._checked_settings(world)
         several_hosts = len(set(world.hosts)) > 1
         with world.together():
             if self.run is None and several_hosts:
                 raise InputError("On several hosts, give run=, a folder that all of them see.")
         with ExitStack() as stack:
             run = Path(self.run or stack.enter_context(shared_folder(world)))
-            stop = train(run)
+            stop = self._learner.train(*data, run, settings, world)
             self._open(run, world)
         if stop == "SIGINT":
             raise KeyboardInterrupt

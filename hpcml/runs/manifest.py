@@ -1,4 +1,4 @@
-"""The JSON files of a run. Each carries the format version and its own checksum."""
+"""The JSON files of runs and figures. Each carries the format version and its own checksum."""
 
 import json
 import zlib
@@ -20,8 +20,8 @@ def _checksum(fields: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(fields, sort_keys=True).encode())
 
 
-def write_manifest(path: Path, fields: dict[str, Any]) -> None:
-    fields = {**fields, "format": FORMAT, "version": VERSION}
+def write_manifest(path: Path, fields: dict[str, Any], kind: str = FORMAT) -> None:
+    fields = {**fields, "format": kind, "version": VERSION}
     draft = draft_for(path)
     draft.write_text(json.dumps({**fields, "crc32": _checksum(fields)}, indent=1))
     publish(draft, path)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -16,9 +16,9 @@ from hpcml.data.tabular.survey import Survey, check
 from hpcml.errors import InputError
 from hpcml.parallel import resources
 from hpcml.parallel.world import World
-from hpcml.runs.folder import Run, Training
+from hpcml.runs.folder import Training
+from hpcml.runs.saved import Saved
 from hpcml.runs.settings import RunSettings
-from hpcml.settings import Size
 
 T = TypeVar("T")
 
@@ -29,8 +29,10 @@ def task_of(loss: str) -> Task:
     return "regression" if loss == "squared" else "classification"
 
 
-def encoding_of(run: Run) -> Encoding:
-    return Encoding.from_saved(run.manifest["encoding"])
+class SavedOfTable(Saved):
+    @cached_property
+    def encoding(self) -> Encoding:
+        return Encoding.from_saved(self.run.manifest["encoding"])
 
 
 class TableJob:
@@ -119,10 +121,7 @@ class TableJob:
     def need_memory(self, size: int, what: str) -> None:
         """Local."""
         if size > self.budget:
-            raise InputError(
-                f"{Size(self.budget)} of memory for each rank is too little for {what}, which "
-                f"would take {Size(size)} or more. Give more --memory, or use more hosts."
-            )
+            raise resources.too_little(self.budget, what, size, "use more hosts")
 
     def validation(self, given: TableInput) -> list[Records]:
         """This rank's share of other labelled rows, in memory."""

@@ -16,7 +16,9 @@ from hpcml.errors import InputError
 from hpcml.kernels.strings import MISSING, Numbering, Strings
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Run, Training, train_in
+from hpcml.runs.saved import Saved
 from hpcml.runs.settings import RunSettings
+from hpcml.runs.snapshots import Snapshot
 from hpcml.settings import flag
 
 _CORPUS = "hpcml-corpus.h5"
@@ -42,15 +44,23 @@ def train_on_text(
         if file != own:
             training.drafts[own] = file
             if given.corpus:  # not a link, which would change with the user's file
-                world.on_root(partial(shutil.copyfile, given.corpus, file))
+                world.on_root(partial(_copy_checked, given.corpus, file))
             else:
                 build_corpus(given, file, world, settings.memory)
         with world.together():
             corpus = Corpus(file)
+            if world.is_root and file == own:
+                corpus.check()
         with closing(corpus):
             training.take_data(corpus.fingerprint, summary(corpus), corpus.about["settings"])
             world.note(f"Corpus: {summary(corpus)}")
             yield training, corpus
+
+
+def _copy_checked(source: Path, target: Path) -> None:
+    with closing(Corpus(source)) as corpus:
+        corpus.check()
+    shutil.copyfile(source, target)
 
 
 def _is_unchanged(given: Input, old: dict[str, Any] | None) -> bool:
@@ -81,20 +91,30 @@ class NewDocuments:
             yield chunk._replace(words=words).keeping(words != MISSING)
 
 
-@contextmanager
-def reading_as_trained(
-    run: Run,
-    vocabulary: Strings,
-    data: Any,
-    options: ReadingSettings,
-    world: World,
-    near: Path | None = None,
-    columns: Any = None,
-) -> Iterator[NewDocuments]:
-    """Collective. Other documents, tokenised as the run's own were. See `find_input`."""
-    trained = run.manifest["data"]["reading"]
-    tokenising = {name: value or trained[name] for name, value in options.fixed().items()}
-    given = find_input(data, CorpusSettings.of(vars(options) | tokenising), world, columns)
-    given.words = vocabulary
-    with as_corpus(given, world, near) as corpus:
-        yield NewDocuments(corpus, vocabulary, world)
+class SavedOfText(Saved):
+    def _read(self, snapshot: Snapshot) -> None:
+        with closing(corpus_of(self.run)) as corpus:
+            self.vocabulary, self.word_counts = corpus.vocabulary(), corpus.word_counts()
+            self._words_were_given = corpus.about["words_were_given"]
+
+    @contextmanager
+    def reading(
+        self, data: Any, options: ReadingSettings, world: World, near: Path | None = None
+    ) -> Iterator[NewDocuments]:
+        """Collective. Other documents, tokenised as the run's own were. See `find_input`."""
+        trained = self.run.manifest["data"]["reading"]
+        tokenising = {name: value or trained[name] for name, value in options.fixed().items()}
+        given = find_input(
+            data, CorpusSettings.of(vars(options) | tokenising), world, self._columns
+        )
+        given.words = self.vocabulary
+        with as_corpus(given, world, near) as corpus:
+            yield NewDocuments(corpus, self.vocabulary, world)
+
+    def _columns(self) -> Strings:
+        if not self._words_were_given:
+            raise InputError(
+                "This model chose the order of its words, so X's columns may be in another. Give "
+                "the documents' words, or name the columns with set_params(vocabulary=FILE)."
+            )
+        return self.vocabulary

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from hpcml.data.hdf5 import writing_hdf5
+from hpcml.data.hdf5 import checksum_of, writing_hdf5
 from hpcml.data.output import draft_for, publish
 from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
@@ -25,7 +25,6 @@ from hpcml.parallel.world import World
 from hpcml.runs.manifest import FORMAT, VERSION, Damaged, read_manifest, write_manifest
 
 _MANIFEST = "manifest.json"
-_CHECK_ROWS = 2**20
 
 
 class Stream(NamedTuple):
@@ -77,10 +76,8 @@ class Snapshot:
         for rank in ranks:
             with self._open(rank) as (_, file):
                 for name in self.manifest["files"][rank].keys() - skipped:
-                    array, checksum = file[name], 0
-                    for start in range(0, len(array), _CHECK_ROWS):
-                        checksum = zlib.crc32(array[start : start + _CHECK_ROWS], checksum)
-                    if _summary(array, checksum) != self.manifest["files"][rank][name]:
+                    array = file[name]
+                    if _summary(array, checksum_of(array)) != self.manifest["files"][rank][name]:
                         raise ValueError(f"the checksum of {name!r} is wrong")
 
     def hold(self) -> None:

@@ -1,16 +1,13 @@
 """What the estimators of tables share: checking X and y, and predicting."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_array, column_or_1d
 
 from hpcml.data.tabular.arrays import Beside
-from hpcml.data.tabular.encoding import Encoding
 from hpcml.data.tabular.inputs import TableInput, are_paths, find_table
 from hpcml.data.tabular.predictions import Predictor
 from hpcml.errors import InputError
@@ -21,7 +18,6 @@ from hpcml.runs.estimator import Estimator
 class TableEstimator(Estimator):
     """X is one or more paths, a data frame, a matrix, or a sparse matrix."""
 
-    _settings_type: ClassVar[type]
     threads: int | None
 
     def _table(self, X: Any, world: World, y: Any = None, weights: Any = None) -> TableInput:
@@ -32,12 +28,6 @@ class TableEstimator(Estimator):
             except ValueError as error:  # so that all ranks learn of it
                 raise InputError(str(error)) from None
         return find_table(X, self._checked_settings(world), world, beside)
-
-    def _checked_settings(self, world: World) -> Any:
-        """Collective. A plain copy of the settings, by this class's own rules."""
-        with world.together():
-            checked = vars(self.of(vars(self)))
-        return self._settings_type(**{n: v for n, v in checked.items() if n not in ("run", "comm")})
 
     def _checked(self, X: Any, y: Any, weights: Any, may_be_empty: bool) -> tuple[Any, Beside]:
         if not (are_paths(X) or hasattr(X, "columns")):
@@ -56,8 +46,8 @@ class TableEstimator(Estimator):
                 y = y.astype(np.float64, copy=False)
         return X, Beside(y, None if weights is None else np.asarray(weights, np.float64))
 
-    def _note_columns(self, encoding: Encoding) -> None:
-        layout = encoding.layout
+    def _describe(self, model: Any) -> None:
+        encoding, layout = model.encoding, model.encoding.layout
         self.n_features_in_ = layout.width + len(layout.categorical)
         self.__dict__.pop("feature_names_in_", None)
         if layout.kind == "named":
@@ -66,8 +56,7 @@ class TableEstimator(Estimator):
             is_boolean = encoding.classes == ["false", "true"] and layout.label_is_text
             self.classes_ = np.array([False, True] if is_boolean else encoding.classes)
 
-    def _outputs(self, X: Any, predictor: Callable[[], Predictor]) -> np.ndarray:
-        check_is_fitted(self)
+    def _outputs(self, X: Any, predictor: Predictor) -> np.ndarray:
         given = self._table(X, World())
         width = getattr(given.sources[0], "width", self.n_features_in_)
         if width != self.n_features_in_ and not given.files:
@@ -75,7 +64,7 @@ class TableEstimator(Estimator):
                 f"X has {width} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return predictor().array(given, self.threads)
+        return predictor.array(given, self.threads)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -84,9 +73,6 @@ class TableEstimator(Estimator):
 
 
 class Supervised(TableEstimator):
-    """A subclass gives `_learn`, and a `_model` with a `predictor`."""
-
-    _model: Any
     validation: str | None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation: Any = None) -> Self:
@@ -103,20 +89,15 @@ class Supervised(TableEstimator):
             other = self._table(validation[0], world, *validation[1:])
         elif validation is not None:
             other = self._table(validation, world)
-        self._train(lambda run: self._learn(given, other, run, world), world)
+        self._train(world, given, other)
         if is_classifier(self) and y is not None and np.asarray(y).dtype.kind in "biufO":
             self.classes_ = self.classes_.astype(np.asarray(y).dtype)
         return self
 
-    def _learn(
-        self, given: TableInput, other: TableInput | None, run: Path, world: World
-    ) -> str | None:
-        raise NotImplementedError
-
 
 class Regressor(RegressorMixin, Supervised):
     def predict(self, X: Any) -> np.ndarray:
-        return self._outputs(X, lambda: self._model.predictor())[:, 0]
+        return self._outputs(X, self._fitted().predictor())[:, 0]
 
 
 class Classifier(ClassifierMixin, Supervised):
@@ -126,9 +107,9 @@ class Classifier(ClassifierMixin, Supervised):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[rows, classes]"""
-        return self._outputs(X, lambda: self._model.predictor())
+        return self._outputs(X, self._fitted().predictor())
 
     def decision_function(self, X: Any) -> np.ndarray:
         """[rows, classes]; with two classes, the second one's vector."""
-        scores = self._outputs(X, lambda: self._model.scorer())
+        scores = self._outputs(X, self._fitted().scorer())
         return scores[:, 0] if scores.shape[1] == 1 else scores

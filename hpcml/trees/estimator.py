@@ -1,10 +1,8 @@
 """Boosted trees for Python programs, by scikit-learn's conventions."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from hpcml.data.tabular.inputs import TableInput
-from hpcml.parallel.world import World
+from hpcml.runs.estimator import Parts
 from hpcml.runs.table_estimator import Classifier, Regressor, Supervised
 from hpcml.settings import restricted
 from hpcml.trees.lightgbm_text import lightgbm_text
@@ -15,22 +13,15 @@ from hpcml.trees.train import train
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Boosting(TreeSettings, Supervised):
-    _settings_type = TreeSettings
+    _learner = Parts(TreeSettings, train, SavedTrees)
 
     def to_lightgbm(self) -> str:
         """For `lightgbm.Booster(model_str=...)`."""
         return lightgbm_text(self._model)
 
-    def _learn(
-        self, given: TableInput, other: TableInput | None, run: Path, world: World
-    ) -> str | None:
-        return train(given, other, run, self._checked_settings(world), world)
-
-    def _open(self, run: Path, world: World) -> None:
-        self._model = model = SavedTrees(run, world)
+    def _describe(self, model: SavedTrees) -> None:
+        super()._describe(model)
         self.rounds_, self.feature_importances_ = model.rounds, model.importances()[0]
-        self._note_columns(model.encoding)
-        self._note_history(model.snapshot)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

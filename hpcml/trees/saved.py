@@ -1,34 +1,26 @@
 """Trained trees, read from their run."""
 
-from pathlib import Path
-
 import numpy as np
 
 from hpcml.data.tabular.predictions import Predictor, output_names
 from hpcml.data.tabular.records import Records
-from hpcml.parallel.world import World
-from hpcml.runs.folder import Run
-from hpcml.runs.on_tables import encoding_of
+from hpcml.runs.on_tables import SavedOfTable
+from hpcml.runs.snapshots import Snapshot
 from hpcml.trees.binning import Bins
 from hpcml.trees.forest import Forest
 from hpcml.trees.gradients import probabilities
 from hpcml.trees.modes import empty_bins
 
 
-class SavedTrees:
-    """After early stopping, it has the rounds up to the best. Making one is collective."""
+class SavedTrees(SavedOfTable):
+    """After early stopping, it has the rounds up to the best."""
 
-    def __init__(self, path: Path, world: World) -> None:
-        with world.together():
-            self.run = Run(path, "trees")
-        self.snapshot = snapshot = self.run.snapshot(world, skipped=("scores",))
-        self.encoding = encoding_of(self.run)
-        with world.together():
-            self.bins = Bins(*map(snapshot.read, Bins.__dataclass_fields__))
-            self.base = snapshot.read("base")
-            trees = Forest(*map(snapshot.read, Forest._fields)).trees()
-            self.rounds = int(snapshot.read("rounds")[0])
-        snapshot.release()
+    learner, _for_training = "trees", ("scores",)
+
+    def _read(self, snapshot: Snapshot) -> None:
+        self.bins = Bins(*map(snapshot.read, Bins.__dataclass_fields__))
+        self.base, self.rounds = snapshot.read("base"), int(snapshot.read("rounds")[0])
+        trees = Forest(*map(snapshot.read, Forest._fields)).trees()
         self.forest = Forest.of(trees[: self.rounds * len(self.base)])
         self._used, self._places = np.unique(self.forest.splits["feature"], return_inverse=True)
 
@@ -46,9 +38,8 @@ class SavedTrees:
         """Each feature's share of the gain, and its splits, in the input's order."""
         splits, order = self.forest.splits, self.input_order()
         gains = np.bincount(splits["feature"], splits["gain"], len(order))[order]
-        return gains / (gains.sum() or 1), np.bincount(splits["feature"], minlength=len(order))[
-            order
-        ]
+        counts = np.bincount(splits["feature"], minlength=len(order))[order]
+        return gains / (gains.sum() or 1), counts
 
     def scores(self, records: Records) -> np.ndarray:
         """[outputs, rows]"""

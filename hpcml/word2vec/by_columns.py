@@ -14,7 +14,7 @@ from hpcml.parallel.world import run_on_threads
 from hpcml.runs.snapshots import Stream
 from hpcml.word2vec import model, skipgram
 from hpcml.word2vec.job import Job
-from hpcml.word2vec.learner import SAVED_ROWS, Learner
+from hpcml.word2vec.learner import SAVED_ROWS, VectorLearner
 from hpcml.word2vec.saved import SavedRows
 from hpcml.word2vec.skipgram import GROUP, Batch, Block, Pairs
 from hpcml.word2vec.windows import END, FIRST
@@ -24,7 +24,7 @@ _BATCH_WINDOWS, _FEWEST_BATCHES = 1024, 256
 _DAMPING = 0.25  # about the curvature that a pair has along the steepest direction
 
 
-class ByColumns(Learner):
+class ByColumns(VectorLearner):
     """Making one is collective."""
 
     def __init__(self, job: Job) -> None:

@@ -17,7 +17,7 @@ from hpcml.runs.snapshots import Stream
 from hpcml.word2vec import histogram, model, skipgram
 from hpcml.word2vec.copies import ThreadCopies, spare_rows
 from hpcml.word2vec.job import Job
-from hpcml.word2vec.learner import SAVED_ROWS, Learner
+from hpcml.word2vec.learner import SAVED_ROWS, VectorLearner
 from hpcml.word2vec.saved import SavedRows
 from hpcml.word2vec.sharing import SharedRound, uses_of
 from hpcml.word2vec.skipgram import Batch, Block
@@ -27,7 +27,7 @@ _TICK_TOKENS, _FEWEST_TICKS = 2**16, 32
 _MOST_BOOST = 2  # of the learning rate
 
 
-class ByRows(Learner):
+class ByRows(VectorLearner):
     """Making one is collective."""
 
     def __init__(self, job: Job, exchange: Exchange) -> None:

@@ -4,18 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
-from hpcml.data.inputs import find_input
-from hpcml.data.settings import CorpusSettings, ReadingSettings
+from hpcml.data.settings import CorpusSettings
 from hpcml.parallel.world import World
-from hpcml.runs.estimator import Estimator
-from hpcml.runs.on_text import reading_as_trained
+from hpcml.runs.estimator import Parts
+from hpcml.runs.text_estimator import TextEstimator
 from hpcml.word2vec import evaluation, neighbours
 from hpcml.word2vec.neighbours import Neighbours
 from hpcml.word2vec.saved import SavedVectors
@@ -24,27 +21,18 @@ from hpcml.word2vec.train import train
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Word2Vec(
-    Word2VecSettings, CorpusSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
-):
+class Word2Vec(Word2VecSettings, CorpusSettings, TextEstimator):
     """Its settings are the options of `hpcml word2vec train`, with _ for -.
 
     X is one or more paths, a list of texts, or a list of token lists.
     """
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        world = World(self.comm)
-        with world.together():
-            settings, reading = Word2VecSettings.of(vars(self)), CorpusSettings.of(vars(self))
-        given = find_input(X, reading, world)
-        return self._train(lambda run: train(given, run, settings, world), world)
+    _learner = Parts(Word2VecSettings, train, SavedVectors)
 
     def transform(self, X: Any) -> np.ndarray:
         """Each document's mean word vector, or zeros if the model knows none of its words."""
         model, means = self._fitted(), []
-        with reading_as_trained(
-            model.run, model.vocabulary, X, ReadingSettings.of(vars(self)), World()
-        ) as documents:
+        with self._reading(X) as documents:
             for chunk in documents.chunks():
                 words, columns = np.unique(chunk.words, return_inverse=True)
                 lengths = np.diff(chunk.starts)
@@ -80,24 +68,14 @@ class Word2Vec(
         return evaluation.evaluate(self._fitted(), Path(path), World())[-1].value
 
     @property
-    def vocabulary_(self) -> list[str]:
-        return self._model.vocabulary.tolist()
-
-    @property
     def vectors_(self) -> np.ndarray:
         """[words, dim]. This gathers them."""
         return self._model.vectors(np.arange(self._model.n_words))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.input_tags.two_d_array = False
         return tags
 
-    def _fitted(self) -> SavedVectors:
-        check_is_fitted(self)
-        return self._model
-
-    def _open(self, run: Path, world: World) -> None:
-        self._model = SavedVectors(run, world)
-        self._n_features_out = self._model.dim
-        self._note_history(self._model.snapshot)
+    def _describe(self, model: SavedVectors) -> None:
+        self._n_features_out = model.dim

@@ -6,18 +6,16 @@ from typing import Any
 import numpy as np
 
 from hpcml.data.corpus import Corpus
-from hpcml.errors import InputError
 from hpcml.kernels.random import key_of
 from hpcml.parallel import resources
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Training
-from hpcml.settings import Size
 from hpcml.word2vec.copies import BYTES_A_THREAD
 from hpcml.word2vec.model import stride_of
 from hpcml.word2vec.settings import Word2VecSettings
 from hpcml.word2vec.windows import Noise, Windows, chances_to_keep
 
-_FIXED_BYTES, _WORD_BYTES, _TOKEN_BYTES = 330 * 2**20, 80, 48
+_WORD_BYTES, _TOKEN_BYTES = 80, 48
 _ROUND_TOKENS = range(2**12, 2**22)  # of a rank
 _COPIES = 5  # of a row that is checked out: two of its own, and three on their way
 _LAST_RATE = 0.004  # of the first
@@ -35,9 +33,9 @@ class Job:
         self.kept, self.noise = chances_to_keep(counts, settings.subsample), Noise(counts)
         self.kept_share = float(counts @ self.kept) / corpus.n_tokens
         self.n_rows = (1 + settings.senses) * corpus.n_words
-        self.free_memory, self.round_tokens = self._fit(
-            resources.memory_budget(settings.memory, world)
-        )
+        budget = resources.memory_budget(settings.memory, world)
+        with world.together():
+            self.free_memory, self.round_tokens = self._fit(budget)
         readers = world.size if settings.partition == "rows" else 1
         fewest = math.ceil(corpus.n_tokens / (readers * _ROUND_TOKENS.stop))
         self.steps_per_epoch = training.chosen.setdefault("steps_per_epoch", fewest)
@@ -53,7 +51,7 @@ class Job:
             if by_rows
             else 4 * self.threads * stride_of(math.ceil(settings.dim / ranks / self.threads), 1)
         )
-        fixed = int(_FIXED_BYTES + _WORD_BYTES * self.corpus.n_words + share * self.n_rows)
+        fixed = int(resources.FIXED_BYTES + _WORD_BYTES * self.corpus.n_words + share * self.n_rows)
         fixed += BYTES_A_THREAD * self.threads * (self.threads > 1)
         parts = 2 if settings.pairs == "histogram" else 1  # it gets half
         for tokens in (_ROUND_TOKENS.stop >> halvings for halvings in range(11)):
@@ -70,12 +68,8 @@ class Job:
             )
             if fixed + parts * needed <= budget:
                 return budget - fixed - needed, tokens
-        error = InputError(
-            f"{Size(budget)} of memory for each rank is too little for this model. Give at least "
-            f"--memory {Size(fixed + parts * needed)}, or use more hosts or a smaller --dim."
-        )
-        error.shared = True
-        raise error
+        mend = "use more hosts or a smaller --dim"
+        raise resources.too_little(budget, "this model", fixed + parts * needed, mend)
 
     def tokens_of(self, step: int) -> range:
         tokens, part = self.corpus.n_tokens, (step - 1) % self.steps_per_epoch

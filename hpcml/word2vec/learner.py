@@ -11,7 +11,7 @@ from hpcml.word2vec.job import Job
 SAVED_ROWS = 2**14  # at a time
 
 
-class Learner:
+class VectorLearner:
     step_name = "step"
     item_name = "tokens"
 

@@ -1,9 +1,7 @@
 """Trained vectors, read from their run. They are mapped into memory, not gathered."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -13,9 +11,7 @@ from hpcml.kernels.ragged import starts_of
 from hpcml.kernels.rows import DenseRows
 from hpcml.kernels.strings import MISSING, Numbering, Strings
 from hpcml.parallel.table import SavedShards
-from hpcml.parallel.world import World
-from hpcml.runs.folder import Run
-from hpcml.runs.on_text import corpus_of
+from hpcml.runs.on_text import SavedOfText
 from hpcml.runs.snapshots import Snapshot
 from hpcml.word2vec.model import SENSES_FROM
 
@@ -49,21 +45,14 @@ class SavedRows:
                 ]
 
 
-class SavedVectors:
-    """Making one is collective."""
+class SavedVectors(SavedOfText):
+    learner = "word2vec"
 
-    def __init__(self, path: Path, world: World) -> None:
-        with world.together():
-            self.run = Run(path, "word2vec")
-            with closing(corpus_of(self.run)) as corpus:
-                self.vocabulary, self.word_counts = corpus.vocabulary(), corpus.word_counts()
-        self.snapshot, fixed = self.run.snapshot(world), self.run.manifest["fixed"]
+    def _read(self, snapshot: Snapshot) -> None:
+        super()._read(snapshot)
+        fixed = self.run.manifest["fixed"]
         self.dim, self.n_senses, self.n_words = fixed["dim"], fixed["senses"], len(self.word_counts)
-        with world.together():
-            self._rows = SavedRows(
-                self.snapshot, (1 + self.n_senses) * self.n_words, fixed["partition"]
-            )
-        self.snapshot.release()
+        self._rows = SavedRows(snapshot, (1 + self.n_senses) * self.n_words, fixed["partition"])
 
     def vectors(self, words: np.ndarray) -> np.ndarray:
         return self._rows.take(words)[:, : self.dim]

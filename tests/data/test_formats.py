@@ -103,8 +103,7 @@ def test_mallet_text(tmp_path):
 
 
 @given(
-    st.lists(st.text("ab ,;\t\"'\n#|", max_size=12), min_size=1, max_size=6),
-    st.sampled_from(",;"),
+    st.lists(st.text("ab ,;\t\"'\n#|", max_size=12), min_size=1, max_size=6), st.sampled_from(",;")
 )
 def test_any_csv_that_python_writes_is_read(texts, delimiter):
     rows = [["id", "text"], *([f"d{i}", text] for i, text in enumerate(texts))]

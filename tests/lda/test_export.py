@@ -8,7 +8,7 @@ import pytest
 from hpcml.errors import InputError
 from hpcml.lda.export import export
 from hpcml.lda.learner import LdaLearner
-from hpcml.lda.saved import SavedModel
+from hpcml.lda.saved import SavedTopics
 from hpcml.lda.settings import EXPORT_FORMATS
 from hpcml.parallel.world import World
 from tests.data.test_formats import table
@@ -154,7 +154,7 @@ def test_many_topics_are_listed_by_their_top_and_ids_start_no_formula(tmp_path):
     (tmp_path / "t.csv").write_text(table([["id", "text"], *([key, "some words"] for key in ids)]))
     fit(tmp_path / "t.csv", tmp_path / "run", topics=1001, sweeps=1)
     with open(
-        exported(SavedModel(tmp_path / "run", World()), "shares", tmp_path), newline=""
+        exported(SavedTopics(tmp_path / "run", World()), "shares", tmp_path), newline=""
     ) as file:
         header, *rows = csv.reader(file)
     assert header[:3] == ["id", "top_1", "share_1"] and len(header) == 41

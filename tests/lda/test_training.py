@@ -206,7 +206,7 @@ def test_plans_for_the_papers_sizes():
     """200 billion tokens, a million topics and 20 million words, on 24 hosts of 256 GB."""
     counts = np.maximum(2e9 / np.arange(1, 20_000_001) ** 0.85, 5).astype(np.int64)
     tokens, budget = 200 * 10**9 // 24, 200 * 2**30
-    made = plan.make_plan(budget, plan.Load(tokens, 30 * tokens, 10**6), counts, 10**6, 16, 24)
+    made = plan.make_plan(budget, plan.Load(tokens, 30 * tokens, 10**6, 1), counts, 10**6, 16, 24)
     assert made.blocks % 16 == 0 and tokens / made.blocks < 2**31
     assert made.capacity * 30 * tokens / made.blocks + 32 * made.slice_cells < budget
     slices = plan.slices_of(counts, 10**6, made.slices)

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from hpcml.lda.saved import SavedModel
+from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.world import World
 from hpcml.runs.snapshots import snapshot_folders
 from tests.helpers import (
@@ -53,7 +53,7 @@ class Job:
         assert process.poll() is None, process.stderr.read()
 
     def check(self):
-        assert_counts_match_topics(SavedModel(self.run, World(), with_topics=True))
+        assert_counts_match_topics(SavedTopics(self.run, World(), whole=True))
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def test_a_second_job_is_refused_and_readers_are_not(job):
         job.await_snapshot(process)
         assert "Another job is training" in hpcml(*job.words, "--overwrite", status=2).stderr
         for _ in range(20):
-            assert SavedModel(job.run, World()).totals.sum() > 0
+            assert SavedTopics(job.run, World()).totals.sum() > 0
         assert len(hpcml("lda", "export", job.run, "--format", "shares").stdout.splitlines()) == 402
         assert process.poll() is None
 

@@ -2,10 +2,11 @@ import json
 import shutil
 from functools import partial
 
+import h5py
 import pytest
 
 from hpcml.errors import InputError
-from hpcml.lda.saved import SavedModel
+from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.world import World
 from hpcml.runs import on_text
 from hpcml.runs.snapshots import snapshot_folders
@@ -69,7 +70,7 @@ def test_overwrite_deletes_only_the_runs_own_files_and_only_when_it_can_train(tr
         (run / name).write_text("mine")
     with pytest.raises(InputError):
         train(overwrite=True, memory="300M")
-    assert SavedModel(run, World()).snapshot.step == 3
+    assert SavedTopics(run, World()).snapshot.step == 3
     assert train(overwrite=True, topics=2, sweeps=1).n_topics == 2
     assert names(run) == ["snapshot-000001"]
     assert (run / "corpus.h5").read_text() == (run / "snapshot-notes.txt").read_text() == "mine"
@@ -104,7 +105,7 @@ def flip_a_byte(path):
 def test_a_damaged_snapshot_is_named_and_passed_over(train, run, notes, name, damage):
     whole = train().snapshot.manifest["files"]
     damage(run / "snapshot-000003" / name)
-    assert SavedModel(run, World(), with_topics=True).snapshot.step == 2
+    assert SavedTopics(run, World(), whole=True).snapshot.step == 2
     assert f"snapshot-000003/{name} is" in notes.text
     assert train().snapshot.manifest["files"] == whole
     for folder in snapshot_folders(run):
@@ -114,7 +115,7 @@ def test_a_damaged_snapshot_is_named_and_passed_over(train, run, notes, name, da
 
 
 def test_an_open_model_outlives_its_snapshot(train, run):
-    model = SavedModel(run, World(), with_topics=True)
+    model = SavedTopics(run, World(), whole=True)
     train(sweeps=6)
     assert not model.snapshot.folder.exists()
     assert_counts_match_topics(model)
@@ -124,17 +125,26 @@ def test_a_newer_format_is_refused(train, run):
     manifest = run / "hpcml-run.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
     with pytest.raises(InputError, match="format version 2"):
-        SavedModel(run, World())
+        SavedTopics(run, World())
 
 
 def test_a_run_keeps_its_corpus_when_the_users_file_is_written_over(train, run, tmp_path):
     corpus = shutil.copy(run / "hpcml-corpus.h5", tmp_path / "mine.h5")
     fit(corpus, tmp_path / "other", topics=2, sweeps=1)
     corpus.write_bytes(b"something else")
-    assert_counts_match_topics(SavedModel(tmp_path / "other", World(), with_topics=True))
+    assert_counts_match_topics(SavedTopics(tmp_path / "other", World(), whole=True))
 
 
 def test_a_run_needs_nothing_outside_its_folder(train, text, run, tmp_path):
     text.unlink()
     moved = shutil.move(run, tmp_path / "moved")
     assert_counts_match_topics(fit(moved / "hpcml-corpus.h5", moved, topics=3, sweeps=4))
+
+
+def test_a_changed_token_in_a_corpus_file_is_noticed(text_file, tmp_path):
+    fit(text_file, run := tmp_path / "run", sweeps=1)
+    with h5py.File(corpus := run / "hpcml-corpus.h5", "r+") as file:
+        file["documents/tokens"][7] ^= 1
+    for given, folder in ((text_file, run), (corpus, tmp_path / "other")):
+        with pytest.raises(InputError, match="checksum of documents/tokens"):
+            fit(given, folder, sweeps=2)

@@ -15,11 +15,7 @@ from hpcml.data.files import Cursor
 from hpcml.data.header import Header
 from hpcml.data.tabular.first_line import find_header
 from hpcml.data.tabular.lines import LineSource
-from hpcml.data.tabular.named import (
-    NamedSource,
-    records_of,
-    wanted_columns,
-)
+from hpcml.data.tabular.named import NamedSource, records_of, wanted_columns
 from hpcml.data.tabular.records import Layout, Records, Task
 from hpcml.data.tabular.settings import ColumnSettings
 from hpcml.data.tabular.vectors import MISSING_TEXTS, as_texts

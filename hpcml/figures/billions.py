@@ -1,0 +1,100 @@
+"""A prediction for LightLDA's largest run.
+
+200 billion tokens in 1.2 billion documents, 20 million words and a million topics, on 24 machines
+with 256 GB and 16 sampling cores each. The published 2 million tokens a second a machine make its
+48 to 60 hours about 47 sweeps. Words follow Zipf's law, less the 100 commonest. hpcml's real
+planner lays that out. Each core samples at the rate of figure 1's largest K, though the caches
+would serve so large a model worse. Every round of blocks fetches the most counts that the model
+could have, and the disks keep up.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcml.figures.kit.cluster import lda_traffic
+from hpcml.figures.kit.curves import Curves, Finding, Line, Panel, verdict
+from hpcml.figures.kit.lab import Lab
+from hpcml.figures.kit.network import GIGABIT
+from hpcml.figures.kit.topic_runs import corpus_tokens, sweep_seconds
+from hpcml.lda.job import load_of
+from hpcml.lda.plan import make_plan, model_bytes
+from hpcml.lda.samplers import SAMPLERS
+from hpcml.parallel.resources import USABLE_SHARE
+
+HOURS = Panel("47 sweeps", "Gbit/s of each machine's link", "hours", "xy")
+MEMORY = Panel("To hold everything in memory", "machines", "GB a machine", "xy")
+_TOKENS, _DOCUMENTS, _WORDS, _TOPICS, _LONGEST = (
+    200 * 10**9,
+    1_200_000_000,
+    20_000_000,
+    10**6,
+    10**4,
+)
+_MACHINES, _CORES, _MEMORY, _SWEEPS = 24, 16, 256e9, 47
+_LINKS = (1, 10, 40, 100)
+
+
+class _Layout(NamedTuple):
+    gigabytes: list[tuple[int, float]]  # by the number of machines
+    sent: float  # by a machine in a sweep
+
+
+def measure(lab: Lab) -> Iterator[Line]:
+    for name in ("gibbs", "light"):
+        layout = _Layout(*lab.once(_lay_out, name))
+        token_seconds = sweep_seconds(lab, lab.scale.topic_grid[-1], name) / corpus_tokens(lab)
+        sampling = token_seconds * _TOKENS / _MACHINES / _CORES
+        sending = {
+            link: lda_traffic(_TOPICS).seconds(layout.sent, _MACHINES, link * GIGABIT)
+            for link in _LINKS
+        }
+        hours = [(link, _SWEEPS * max(sampling, sending[link]) / 3600) for link in _LINKS]
+        yield Line(HOURS, name, hours, "simulated")
+        yield Line(MEMORY, name, layout.gigabytes, "simulated")
+    yield Line(
+        HOURS, "LightLDA, 48 to 60 hours at 1 Gbit/s", [(1, 54), (_LINKS[-1], 54)], "published"
+    )
+    yield Line(
+        MEMORY,
+        "LightLDA's machines",
+        [(n, _MEMORY / 1e9) for n, _ in layout.gigabytes],
+        "published",
+    )
+
+
+def _lay_out(lab: Lab, sampler: str) -> _Layout:
+    weights = 1 / np.arange(101, 101 + _WORDS)
+    counts = (_TOKENS * weights / weights.sum()).astype(np.int64)
+    loads = {
+        n: load_of(SAMPLERS[sampler], _TOKENS // n, _DOCUMENTS // n, _TOPICS, _LONGEST)
+        for n in (12, _MACHINES, 48, 96)
+    }
+    sizes = [(n, (load.bytes + model_bytes(counts, _TOPICS, n)) / 1e9) for n, load in loads.items()]
+    plan = make_plan(
+        int(USABLE_SHARE * _MEMORY), loads[_MACHINES], counts, _TOPICS, _CORES, _MACHINES
+    )
+    rounds = 1 if plan.capacity == plan.blocks else math.ceil(2 * plan.blocks / plan.capacity)
+    cells = rounds * int(np.minimum(counts, _TOPICS).sum()) + 2 * _TOKENS // _MACHINES
+    return _Layout(sizes, 8 * cells * (1 - 1 / _MACHINES))
+
+
+def judge(curves: Curves) -> Iterator[Finding]:
+    sizes = curves.within(MEMORY, "simulated")
+    for name, hours in curves.within(HOURS, "simulated").items():
+        yield Finding(
+            "LightLDA: 48 to 60 hours, at 1 Gbit/s.",
+            f"Predicted for `{name}`: up to {hours.at(1):,.0f} hours at 1 Gbit/s, "
+            f"{hours.at(10):,.0f} "
+            f"at 10 and {hours.at(100):,.0f} at 100.",
+            verdict(hours.at(1), 60, 120),
+        )
+    yield Finding(
+        "LightLDA: 256 GB a machine is enough, with the tokens on disk.",
+        f"Predicted to hold the model and all tokens: {sizes['gibbs'].at(_MACHINES):.0f} GB for "
+        f"`gibbs` and {sizes['light'].at(_MACHINES):.0f} GB for `light`. What exceeds "
+        f"{USABLE_SHARE * _MEMORY / 1e9:.0f} GB goes to disk.",
+        verdict(min(size.at(_MACHINES) for size in sizes.values()), 256, 512),
+    )
