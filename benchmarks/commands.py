@@ -26,7 +26,10 @@ _COMMANDS = (
     "lda infer {folder}/lda {text} -o {out}",
     "lda evaluate {folder}/lda {text}",
     "lda report {folder}/lda -o {out}",
-    *(f"lda export {{folder}}/lda --format {name} -o {{out}}-{name}" for name in EXPORT_FORMATS),
+    *(
+        f"lda export {{folder}}/lda --format {name} -o {{out}}-{name}" + ".gz" * ("state" in name)
+        for name in EXPORT_FORMATS
+    ),
     "info {folder}/lda",
     "word2vec train {text} -o {folder}/vectors --overwrite",
     "word2vec similar {folder}/vectors array",

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes the papers' figures at their own scale, across time limits and preemptions.
+# Makes the papers' figures at their own scale on one node, across time limits and preemptions.
 #
 #   for name in nytimes pubmed text8 analogies; do hpcml data fetch $name -o data; done
 #   sbatch --ntasks=24 slurm/reproduce.sbatch -o nytimes
@@ -9,6 +9,7 @@
 # tries to download those that are missing. A requeued job skips what has been measured.
 #SBATCH --job-name=hpcml-reproduce
 #SBATCH --time=24:00:00
+#SBATCH --nodes=1
 #SBATCH --exclusive
 #SBATCH --signal=B:USR1@120
 #SBATCH --requeue

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Sequence
 from csv import writer as csv_writer
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from hpcml.kernels.strings import Strings
+from hpcml.parallel.world import World
 
 _TEXT = pa.large_string()
 
@@ -69,6 +71,16 @@ def _as_array(column: Any) -> pa.Array:
 def write_rows(file: IO[bytes], columns: Sequence[Any]) -> None:
     table = pa.Table.from_arrays(list(map(_as_array, columns)), [""] * len(columns))
     csv.write_csv(table, file, csv.WriteOptions(include_header=False))
+
+
+def write_batches(file: IO[bytes], batches: Iterable[Sequence[Any]], threads: int) -> None:
+    """Each as by `write_rows`. Formatting the numbers is the work, and the threads share it."""
+
+    def formatted(columns: Sequence[Any]) -> pa.Buffer:
+        write_rows(text := pa.BufferOutputStream(), columns)
+        return text.getvalue()
+
+    file.writelines(World().ahead((partial(formatted, each) for each in batches), threads))
 
 
 def inert(texts: pa.Array) -> pa.Array:

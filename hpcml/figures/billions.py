@@ -25,7 +25,7 @@ from hpcml.lda.samplers import SAMPLERS
 from hpcml.parallel.resources import USABLE_SHARE
 
 HOURS = Panel("47 sweeps", "Gbit/s of each machine's link", "hours", "xy")
-MEMORY = Panel("To hold everything in memory", "machines", "GB a machine", "xy")
+MEMORY = Panel("Memory, with all tokens in it", "machines", "GB a machine", "xy")
 _TOKENS, _DOCUMENTS, _WORDS, _TOPICS, _LONGEST = (
     200 * 10**9,
     1_200_000_000,
@@ -34,11 +34,13 @@ _TOKENS, _DOCUMENTS, _WORDS, _TOPICS, _LONGEST = (
     10**4,
 )
 _MACHINES, _CORES, _MEMORY, _SWEEPS = 24, 16, 256e9, 47
+_MODEL = "the model alone"
 _LINKS = (1, 10, 40, 100)
 
 
 class _Layout(NamedTuple):
     gigabytes: list[tuple[int, float]]  # by the number of machines
+    model: list[tuple[int, float]]  # likewise, without the tokens
     sent: float  # by a machine in a sweep
 
 
@@ -54,6 +56,7 @@ def measure(lab: Lab) -> Iterator[Line]:
         hours = [(link, _SWEEPS * max(sampling, sending[link]) / 3600) for link in _LINKS]
         yield Line(HOURS, name, hours, "simulated")
         yield Line(MEMORY, name, layout.gigabytes, "simulated")
+    yield Line(MEMORY, _MODEL, layout.model, "simulated")
     yield Line(
         HOURS, "LightLDA, 48 to 60 hours at 1 Gbit/s", [(1, 54), (_LINKS[-1], 54)], "published"
     )
@@ -72,13 +75,14 @@ def _lay_out(lab: Lab, sampler: str) -> _Layout:
         n: load_of(SAMPLERS[sampler], _TOKENS // n, _DOCUMENTS // n, _TOPICS, _LONGEST)
         for n in (12, _MACHINES, 48, 96)
     }
-    sizes = [(n, (load.bytes + model_bytes(counts, _TOPICS, n)) / 1e9) for n, load in loads.items()]
+    model = [(n, model_bytes(counts, _TOPICS, n) / 1e9) for n in loads]
+    sizes = [(n, size + loads[n].bytes / 1e9) for n, size in model]
     plan = make_plan(
         int(USABLE_SHARE * _MEMORY), loads[_MACHINES], counts, _TOPICS, _CORES, _MACHINES
     )
     rounds = 1 if plan.capacity == plan.blocks else math.ceil(2 * plan.blocks / plan.capacity)
     cells = rounds * int(np.minimum(counts, _TOPICS).sum()) + 2 * _TOKENS // _MACHINES
-    return _Layout(sizes, 8 * cells * (1 - 1 / _MACHINES))
+    return _Layout(sizes, model, 8 * cells * (1 - 1 / _MACHINES))
 
 
 def judge(curves: Curves) -> Iterator[Finding]:
@@ -86,15 +90,17 @@ def judge(curves: Curves) -> Iterator[Finding]:
     for name, hours in curves.within(HOURS, "simulated").items():
         yield Finding(
             "LightLDA: 48 to 60 hours, at 1 Gbit/s.",
-            f"Predicted for `{name}`: up to {hours.at(1):,.0f} hours at 1 Gbit/s, "
+            f"Predicted for `{name}`: {hours.at(1):,.0f} hours at 1 Gbit/s, "
             f"{hours.at(10):,.0f} "
             f"at 10 and {hours.at(100):,.0f} at 100.",
             verdict(hours.at(1), 60, 120),
+            is_simulated=True,
         )
+    gibbs, light, model = (sizes[name].at(_MACHINES) for name in ("gibbs", "light", _MODEL))
     yield Finding(
         "LightLDA: 256 GB a machine is enough, with the tokens on disk.",
-        f"Predicted to hold the model and all tokens: {sizes['gibbs'].at(_MACHINES):.0f} GB for "
-        f"`gibbs` and {sizes['light'].at(_MACHINES):.0f} GB for `light`. What exceeds "
-        f"{USABLE_SHARE * _MEMORY / 1e9:.0f} GB goes to disk.",
-        verdict(min(size.at(_MACHINES) for size in sizes.values()), 256, 512),
+        f"Predicted: {model:.0f} GB for the model. With all tokens in memory it would be "
+        f"{gibbs:.0f} GB for `gibbs` and {light:.0f} GB for `light`.",
+        verdict(model, 128, 256),
+        is_simulated=True,
     )

@@ -76,7 +76,8 @@ def judge(curves: Curves) -> Iterator[Finding]:
     by_ranks, by_tokens = ratios(BY_RANKS), ratios(BY_TOKENS)
     yield Finding(
         "LightLDA: model scheduling sends about 100 times less than sending the data.",
-        f"{by_ranks[-1]:.1f} times less on {curves.within(BY_RANKS)[_SCHEDULED].x[-1]:.0f} ranks. "
+        f"The data would be {by_ranks[-1]:.2g} times as much, on "
+        f"{curves.within(BY_RANKS)[_SCHEDULED].x[-1]:.0f} ranks. "
         f"Ten times the corpus multiplies the ratio by {by_tokens[-1] / by_tokens[0]:.1f}.",
-        verdict(by_ranks[-1], 50, 1.5),
+        verdict(by_ranks[-1], 50, 10),
     )

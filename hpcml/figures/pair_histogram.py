@@ -49,8 +49,8 @@ def measure(lab: Lab) -> Iterator[Line]:
 
 def _accuracy(lab: Lab, words: tuple[Any, ...], questions: Path) -> float:
     with (
-        lab.trained("word2vec", *words, "--threads", lab.threads) as run,
-        resources.blas_threads(lab.threads),
+        lab.trained("word2vec", *words, "--threads", lab.cores) as run,
+        resources.blas_threads(lab.cores),
     ):
         return 100 * evaluate(SavedVectors(run, World()), questions, World())[-1].value
 

@@ -45,6 +45,7 @@ def judge(curves: Curves) -> Iterator[Finding]:
         f"Simulated on {name}, it is {fresh.at(4):.3f} at r = 4, and at no r over {outside:.3f} "
         "outside them.",
         verdict(outside, 0.01, 0.05),
+        is_simulated=True,
     )
     whole = curves.within(OF_EXCHANGE, "simulated")
     listed = ", ".join(f"{curve.at(4):.2f} on {name}" for name, curve in whole.items())
@@ -54,4 +55,5 @@ def judge(curves: Curves) -> Iterator[Finding]:
         f"Simulated, a whole exchange with four uses {listed}. Eight are at most {gain - 1:.0%} "
         "faster.",
         verdict(gain, 1.1, 1.25),
+        is_simulated=True,
     )

@@ -22,7 +22,7 @@ _MACHINES = 24
 def measure(lab: Lab) -> Iterator[Line]:
     costs = {ranks: sweep_cost(lab, ranks) for ranks in lab.ranks_up_to(max(_MACHINES, lab.cores))}
     traffic, millions = lda_traffic(lab.scale.topics), corpus_tokens(lab) / 1e6
-    by_threads = {n: sweep_cost(lab, 1, "--threads", n) for n in lab.ranks_up_to(lab.threads)[1:]}
+    by_threads = {n: sweep_cost(lab, 1, "--threads", n) for n in lab.ranks_up_to(lab.cores)[1:]}
     by_ranks = {ranks: cost for ranks, cost in costs.items() if ranks <= lab.cores}
     by_machines = {machines: simulated(costs, machines, traffic) for machines in costs}
 
@@ -61,4 +61,5 @@ def judge(curves: Curves) -> Iterator[Finding]:
         f"{wait / (compute + wait):.0%} of a sweep. A machine's traffic shrinks more slowly than "
         "its tokens, so more machines need a larger corpus.",
         verdict(cluster.growth() / cluster.x[-1], 0.85, 0.6),
+        is_simulated=True,
     )

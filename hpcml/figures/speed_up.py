@@ -89,7 +89,9 @@ def judge(curves: Curves) -> Iterator[Finding]:
         )
         ours = f"{here.y[-1]:.2f}x on {here.x[-1]:.0f} ranks."
         ours += f" Simulated, {apart.y[-1]:.1f}x on {apart.x[-1]:.0f} machines."
-        is_tested = apart.x[-1] == machines
-        yield Finding(
-            claim, ours, verdict(apart.y[-1] / gain, 0.9, 0.5) if is_tested else "not tested"
-        )
+        if apart.x[-1] < machines:
+            yield Finding(claim, ours, "not tested")
+        else:
+            is_simulated = bool(here.x[-1] < machines)
+            reached = (apart if is_simulated else here).y[-1]
+            yield Finding(claim, ours, verdict(reached / gain, 0.9, 0.5), is_simulated)

@@ -18,7 +18,7 @@ def measure(lab: Lab) -> Iterator[Line]:
     for name, sampler in lab.samplers.items():
         points: list[tuple[int, float]] = []
         for topics in lab.scale.topic_grid:
-            if not points or points[-1][1] < _TOO_LONG:
+            if len(points) < 2 or points[-1][1] < _TOO_LONG:
                 points.append(
                     (topics, 1e9 * sweep_seconds(lab, topics, sampler) / corpus_tokens(lab))
                 )

@@ -79,6 +79,7 @@ def judge(curves: Curves) -> Iterator[Finding]:
         f"{per_word.y[-1] / batched.at(per_word.x[-1]):,.0f}x on one machine. Simulated, "
         f"{one_by_one / scheduled:.0f}x on {machines:.0f} machines.",
         verdict(one_by_one / scheduled, 10, 3),
+        is_simulated=True,
     )
     yield Finding(
         "Yahoo LDA: scheduling alone gains 10% at 150 machines.",
@@ -95,5 +96,5 @@ def judge(curves: Curves) -> Iterator[Finding]:
         "Yahoo LDA: a machine's snapshot time falls as 1/P.",
         f"{saved.x[-1]:.0f} ranks that share a disk are {1 / saved.growth():.1f}x as fast as one. "
         f"Simulated with a disk each, 10 machines are {apart.y[0] / apart.at(10):.1f}x.",
-        verdict(1 / saved.growth() / saved.x[-1], 0.8, 0.55),
+        "not tested",
     )

@@ -42,13 +42,18 @@ def _tree(lab: Lab, partition: str, depth: int, features: int) -> Cost:
 
 
 def judge(curves: Curves) -> Iterator[Finding]:
-    for panel, what in ((TIME_BY_DEPTH, "deep trees"), (TIME_BY_FEATURES, "many features")):
+    for panel, what, place in (
+        (TIME_BY_DEPTH, "deep trees", "depth {:.0f}"),
+        (TIME_BY_FEATURES, "many features", "{:,.0f} features"),
+    ):
         rows, columns = curves.within(panel).values()
         far_rows, far_columns = curves.within(panel, "simulated").values()
         lead = far_rows.y[-1] / far_columns.y[-1]
         yield Finding(
             f"Yggdrasil: columns win for {what}, by up to 24 times.",
-            f"At {rows.x[-1]:,.0f}, they are {rows.y[-1] / columns.y[-1]:.1f}x as fast on one "
+            f"At {place.format(rows.x[-1])}, they are {rows.y[-1] / columns.y[-1]:.1f}x as fast "
+            "on one "
             f"machine. Simulated, they are {lead:.0f}x between machines.",
-            verdict(lead, 5, 1.2),
+            verdict(lead, 12, 1.2),
+            is_simulated=True,
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -72,14 +72,15 @@ def write_shares(
     names = [f"topic_{topic}" for topic in range(0 if top else model.n_topics)]
     names += [f"{name}_{place}" for place in range(1, (top or 0) + 1) for name in ("top", "share")]
 
-    def write(file: IO[bytes]) -> None:
-        if world.is_root:
-            results.write_header(file, ["id", *names])
+    def columns() -> Iterator[list[Any]]:
         for documents, shares in in_batches(located, len(names)):
             matrices = shares.top(model.alpha, top) if top else [shares.dense(model.alpha)]
             by_place = zip(*(np.ascontiguousarray(matrix.T) for matrix in matrices), strict=True)
-            results.write_rows(
-                file, [corpus.ids(documents), *(each for pair in by_place for each in pair)]
-            )
+            yield [corpus.ids(documents), *(each for pair in by_place for each in pair)]
+
+    def write(file: IO[bytes]) -> None:
+        if world.is_root:
+            results.write_header(file, ["id", *names])
+        results.write_batches(file, columns(), model.threads)
 
     write_in_rank_order(path, world, write)

@@ -31,7 +31,7 @@ class SavedTopics(SavedOfText):
 
     def __init__(self, path: Path, world: World, whole: bool = False) -> None:
         super().__init__(path, world, whole)
-        self._threads = cores_per_rank(world)
+        self.threads = cores_per_rank(world)
 
     def _read(self, snapshot: Snapshot) -> None:
         super()._read(snapshot)
@@ -43,7 +43,7 @@ class SavedTopics(SavedOfText):
 
     def model(self) -> Model:
         return Model(
-            self.rows, self.totals, self.alpha, self.beta, self.word_counts, threads=self._threads
+            self.rows, self.totals, self.alpha, self.beta, self.word_counts, threads=self.threads
         )
 
     def is_held_out(self, chunk: Chunk) -> np.ndarray:

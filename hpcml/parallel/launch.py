@@ -15,14 +15,13 @@ _RANK_VARIABLE_BY_SIZE_VARIABLE = {
     "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
     "SLURM_STEP_NUM_TASKS": "SLURM_PROCID",
 }
-# What lets more ranks than cores start, and keeps them from spinning.
-CROWDED = {
-    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
+# What lets any number of ranks start, and then what keeps more ranks than cores from spinning.
+UNBOUND = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
+CROWDED = UNBOUND | {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
 
 
 def launched() -> tuple[int, int]:

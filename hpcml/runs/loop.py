@@ -16,6 +16,7 @@ from hpcml.runs.settings import RunSettings, SyncSettings
 from hpcml.runs.signals import noting_signals
 from hpcml.runs.snapshots import Stream, finish_snapshot, write_arrays
 
+_LATE = "--max-seconds"
 _IN_STEP = SyncSettings(sync="bsp")  # for a learner whose steps are collective calls
 
 
@@ -110,7 +111,7 @@ class _Loop:
                     with self.metrics.charged_to(step):
                         stops, dues = zip(*self._world.allgather(self._wishes()), strict=True)
                     stop = next(filter(None, stops), None) if not last else None
-                    if evaluating:
+                    if evaluating or (every and stop == _LATE):
                         self.metrics.collect(quality := learner.evaluate())
                     if stop or any(dues) or last:
                         self._save(learner, step)
@@ -122,7 +123,7 @@ class _Loop:
     def _wishes(self) -> tuple[str | None, bool]:
         """This rank's reason to stop, if any, and whether it finds a snapshot due."""
         now, limit = time.monotonic(), self._settings.max_seconds
-        late = "--max-seconds" if limit is not None and now - self._began >= limit else None
+        late = _LATE if limit is not None and now - self._began >= limit else None
         return next(
             iter(self._signals), late
         ), now - self._saved_at >= self._settings.snapshot_every

@@ -101,6 +101,20 @@ def test_one_rank_a_node_gets_its_cores_as_threads(tmp_path):
     assert "--threads 2" in hpcml("info", job.run).stdout and job.step() == 5
 
 
+def test_a_figure_and_a_script_of_ones_own(tmp_path):
+    words = ["--scale", "quick", "--corpus", Job(tmp_path).words[2], "-o", tmp_path / "out"]
+    figure = Submitted(tmp_path / "log", "-n", 2, SCRIPTS / "reproduce.sbatch", 3, *words)
+    (script := tmp_path / "mine.py").write_text(
+        "import hpcml\nprint('ranks', hpcml.Table(1).ranks)"
+    )
+    own = Submitted(tmp_path / "own.log", "-n", 2, SCRIPTS / "train.sbatch", script)
+    wait_until(lambda: {figure.state(), own.state()} <= {"COMPLETED", "FAILED"}, seconds=240)
+    assert figure.state() == "COMPLETED" and (tmp_path / "out/figures/03-scaling.png").exists(), (
+        figure.log()
+    )
+    assert own.log().count("ranks 2") == 2, own.log()
+
+
 def test_bad_settings_are_not_requeued(tmp_path):
     words = [SCRIPTS / "train.sbatch", *Job(tmp_path).words, "--memory", "1M"]
     training = Submitted(tmp_path / "log", "-n", 3, *words)

@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -57,7 +58,7 @@ class Predictor(NamedTuple):
             spool.seek(0)
             batches = ([np.load(spool) for _ in range(3)] for _ in sizes)
             is_npy = path is not None and path.suffix.lower() == ".npy"
-            write = self._write_npy if is_npy else self._write_csv
+            write: Any = self._write_npy if is_npy else partial(self._write_csv, threads)
             write_in_rank_order(path, world, lambda file: write(file, batches, rows, world))
 
     def _batches(
@@ -75,20 +76,25 @@ class Predictor(NamedTuple):
         for outputs, *_ in batches:
             file.write(outputs.astype("<f8").tobytes())
 
-    def _write_csv(self, file: IO[bytes], batches: Any, rows: list[int], world: World) -> None:
+    def _write_csv(
+        self, threads: int, file: IO[bytes], batches: Any, rows: list[int], world: World
+    ) -> None:
         from hpcml.data import results
 
-        classes, first = self.encoding.classes, sum(rows[: world.rank]) + 1
+        def columns(first: int) -> Iterator[list[Any]]:
+            for outputs, *spooled in batches:
+                ids = results.named_or_numbered(Strings(*spooled), first, len(outputs))
+                first += len(outputs)
+                if classes:
+                    likeliest = Strings.of(map(str, classes)).take(outputs.argmax(axis=1))
+                    yield [ids, likeliest, *outputs.T.astype(np.float32)]
+                else:
+                    yield [ids, *outputs.T]
+
+        classes = self.encoding.classes
         if world.is_root:
             results.write_header(file, ["id", *["prediction"] * bool(classes), *self.names])
-        for outputs, *spooled in batches:
-            ids = results.named_or_numbered(Strings(*spooled), first, len(outputs))
-            first += len(outputs)
-            if classes:
-                likeliest = Strings.of(map(str, classes)).take(outputs.argmax(axis=1))
-                results.write_rows(file, [ids, likeliest, *outputs.T.astype(np.float32)])
-            else:
-                results.write_rows(file, [ids, *outputs.T])
+        results.write_batches(file, columns(sum(rows[: world.rank]) + 1), threads)
 
 
 def output_names(encoding: Encoding) -> list[str]:

@@ -72,6 +72,7 @@ class Finding(NamedTuple):
     claim: str
     ours: str
     verdict: Verdict
+    is_simulated: bool = False  # what the verdict rests on
 
 
 def verdict(value: float, yes: float, partly: float) -> Verdict:

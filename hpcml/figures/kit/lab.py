@@ -9,13 +9,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from hpcml import __version__
-from hpcml.errors import STOPPED_EARLY, InputError, log
+from hpcml.errors import InputError, log
 from hpcml.figures.kit.settings import SCALES, FigureSettings
 from hpcml.figures.kit.sources import Sources, digest_of
 from hpcml.kernels.compile import cache_folder
@@ -28,6 +29,7 @@ from hpcml.runs.manifest import read_manifest, write_manifest
 
 T = TypeVar("T")
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_PLAINLY = "--threads 1 --eval-every 0"
 _SHORT_JOB = 300  # seconds, within which compiling would show
 
 
@@ -49,8 +51,9 @@ class History(NamedTuple):
 class Lab:
     def __init__(self, settings: FigureSettings, work: Path) -> None:
         self.settings, self.scale, self.seed = settings, SCALES[settings.scale], settings.seed
-        self.threads = len(resources.cores())
-        self.cores = max(int(os.environ.get("SLURM_NTASKS", 0)), self.threads)
+        self.cores = min(len(resources.cores()), int(os.environ.get("SLURM_NTASKS", sys.maxsize)))
+        if int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) > 1:
+            raise InputError("The figures are measured on one machine. Give sbatch --nodes=1.")
         if self.cores < 2:
             raise InputError("The figures compare one core with more, so they need at least two.")
         self.samplers = {name: name for name in SAMPLERS}  # by their names in a picture
@@ -60,8 +63,7 @@ class Lab:
             self.samplers[f"{own.__name__.lstrip('_')} (your own)"] = settings.sampler
             self._own_code = Path(inspect.getfile(own)).read_text()
         self.sources, self._work = Sources(settings, work), work
-        self._must_renew = settings.overwrite and not int(os.environ.get("SLURM_RESTART_COUNT", 0))
-        self._renewed: set[Path] = set()
+        self._batch = os.environ.get("SLURM_JOB_ID") or uuid.uuid4().hex  # the same after a requeue
         self.date = ""  # of the figure's latest measurement
 
     def begin_figure(self) -> None:
@@ -79,11 +81,12 @@ class Lab:
         own_code = self._own_code if self._own_code and str(self.settings.sampler) in name else ""
         key = name, own_code, self.seed, self.scale, __version__, resources.hardware(self.cores)
         path = self._work / "measured" / f"{digest_of(key)}.json"
-        if not path.exists() or (self._must_renew and path not in self._renewed):
+        if not path.exists() or (
+            self.settings.overwrite and read_manifest(path)["batch"] != self._batch
+        ):
             record = {"value": measure(self, *arguments), "date": time.strftime("%Y-%m-%d")}
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_manifest(path, record, "hpcml measurement")
-            self._renewed.add(path)
+            write_manifest(path, record | {"batch": self._batch}, "hpcml measurement")
         record = read_manifest(path)
         self.date = max(self.date, str(record["date"]))
         return record["value"]  # type: ignore[return-value]
@@ -96,7 +99,7 @@ class Lab:
     def trained(self, learner: str, *words: Any, ranks: int = 1) -> Iterator[Path]:
         """Likewise, but it gives the run, and always trains."""
         with self.scratch() as run:
-            command = "-m", "hpcml", learner, "train", "--threads", 1, "--eval-every", 0
+            command = "-m", "hpcml", learner, "train", *_PLAINLY.split()
             self.python(
                 *command, *words, "--seed", self.seed, "-o", run, "--overwrite", ranks=ranks
             )
@@ -118,7 +121,8 @@ class Lab:
         """Returns its output. A short job that had to compile kernels is run again."""
         command = [*_launcher(ranks), sys.executable, *map(str, words)]
         shown = [word.name if isinstance(word, Path) else str(word) for word in words]
-        log.info(f"  {ranks} x {shlex.join(shown).removeprefix('-m ').partition(' --seed')[0]}")
+        brief = shlex.join(shown).removeprefix("-m ").replace(f" {_PLAINLY}", "")
+        log.info(f"  {ranks} x {brief.partition(' --seed')[0]}")
         compiled, began = _compiled(), time.monotonic()
         output = _output_of(command, ranks > self.cores)
         if _compiled() != compiled and time.monotonic() - began < _SHORT_JOB:
@@ -152,10 +156,10 @@ def _launcher(ranks: int) -> list[str]:
 
 
 def _output_of(command: list[str], is_crowded: bool) -> str:
-    environment = os.environ | _ONE_THREAD | (launch.CROWDED if is_crowded else {})
+    environment = os.environ | _ONE_THREAD | (launch.CROWDED if is_crowded else launch.UNBOUND)
     job = subprocess.run(
         command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
-    if job.returncode not in (0, STOPPED_EARLY) or "Stopped by SIG" in job.stderr:
+    if job.returncode and "Stopped by --max-seconds" not in job.stderr:
         raise InputError(f"This job failed: {shlex.join(command)}\n{job.stderr.strip()[-2000:]}")
     return job.stdout

@@ -24,6 +24,10 @@ dashes and dots are computed from the data, and dotted ones are published. A ban
 
 
 def check_page(path: Path) -> None:
+    if path.parent.is_file():
+        raise InputError(
+            f"{path.parent} is a file, but the figures need a folder. Give another -o."
+        )
     if path.exists() and not path.read_bytes().startswith(_TITLE.encode()):
         raise InputError(
             f"{path} is not the page of these figures, and would be lost. Give another -o."
@@ -40,7 +44,7 @@ def page_of(folder: Path) -> str:
 def _section(stem: str, record: dict[str, Any]) -> Iterator[str]:
     yield f"## {record['title']}\n\n![{record['title']}]({stem}.png)\n\n{record['method']}\n"
     yield "| the claim | hpcml | agrees |\n| --- | --- | --- |"
-    for claim, ours, verdict in record["findings"]:
-        yield f"| {claim} | {ours} | **{verdict}** |"
+    for claim, ours, verdict, is_simulated in record["findings"]:
+        yield f"| {claim} | {ours} | **{verdict}**{' (simulated)' * is_simulated} |"
     yield f"\n[The data as CSV]({stem}.csv), from:\n"
     yield "".join(f"    {line}\n" for line in record["origin"])

@@ -33,6 +33,7 @@ def reproduce(names: Sequence[str], output: Path, settings: FigureSettings) -> P
     """Returns the page. It shows all the figures that are in `output`."""
     check_page(page := output / "README.md")
     lab = Lab(settings, output / ".work")
+    log.info("What has been measured is kept, so the same command goes on if this one is cut off.")
     for name in names:
         log.info(f"Figure {NAMES.index(name) + 1}, {name}:")
         _make(name, lab, output / "figures")

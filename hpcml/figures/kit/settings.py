@@ -81,7 +81,10 @@ class FigureSettings(Settings):
     )
     text: str | None = setting(None, str, "Likewise, for word vectors.", metavar="INPUT")
     questions: str | None = setting(
-        None, str, "Analogies for that text. [default: Mikolov et al.'s]", metavar="FILE"
+        None,
+        str,
+        "Analogies for that text. [default: Mikolov et al.'s; plurals if quick]",
+        metavar="FILE",
     )
     sampler: str | None = setting(
         None, str, "Your own, to draw beside the others in figures 1 and 2.", metavar="MODULE:CLASS"

@@ -58,6 +58,8 @@ class Sources:
         lines = [
             f"{a} {a}s {b} {b}s\n" for a in stems[:_PLURALS] for b in stems[:_PLURALS] if a != b
         ]
+        if not lines:
+            raise InputError("The text has no plurals to make analogies of. Give --questions.")
         return self._made(f"{text.stem}.txt", lambda file: file.write("".join(lines).encode()))
 
     def table(self, rows: int, features: int) -> tuple[Path, Path]:
@@ -102,15 +104,16 @@ class Sources:
         return self._made(f"letters-{count}.txt", methodcaller("write", data))
 
     def _built(self, name: str, settings: CorpusSettings, needs_order: bool = False) -> Path:
-        given = find_input([self._located(name)], settings, World())
+        given = find_input([self._located(name).resolve()], settings, World())
         if given.are_counts and needs_order:
             raise InputError(f"{name} is word counts, but --text needs the words in their order.")
         self._folder.mkdir(parents=True, exist_ok=True)
         if given.corpus:
             with closing(Corpus(given.corpus)) as corpus:
                 path = self._folder / f"{digest_of(corpus.fingerprint)}.h5"
-            path.unlink(missing_ok=True)
-            path.symlink_to(given.corpus.resolve())
+            if path.resolve() != (target := given.corpus.resolve()):
+                path.unlink(missing_ok=True)
+                path.symlink_to(target)
         elif not (path := self._folder / f"{digest_of(given.stamp)}.h5").exists():
             build_corpus(given, path, World())
         with closing(Corpus(path)) as corpus:
