@@ -1,5 +1,6 @@
 """What every learner must stand: odd shares of the data, a kill, and bad input."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from hpcml.settings import flag
 from tests.helpers import THEMES, own_rows, python, themed_texts
 from tests.helpers import hpcml as command
 
+STORED = Path(__file__).with_name("stored")
 TEXTS = themed_texts(211)
 ROWS = np.random.default_rng(0).normal(size=(503, 200)) * 0.97 ** np.arange(200)
 LABELS = (ROWS[:, 0] > 0).astype(int)
@@ -145,3 +147,11 @@ def test_a_killed_run_goes_on_with_other_ranks(tmp_path, learner):
     assert killed.returncode and len(list((tmp_path / "run").glob("snapshot-*"))) == 1
     assert "Going on" in command(*words, ranks=3).stderr
     learner.assert_learned(hpcml.load(tmp_path / "run"))
+
+
+@pytest.mark.parametrize(
+    "run", sorted(STORED.glob("*/*")), ids=lambda run: "/".join(run.parts[-2:])
+)
+def test_a_run_of_every_format_version_opens(run):
+    """Each was trained by the words above, on two ranks. They are never made again."""
+    LEARNERS[run.name].assert_learned(hpcml.load(run))

@@ -26,15 +26,11 @@ from hpcml.parallel.resources import USABLE_SHARE
 
 HOURS = Panel("47 sweeps", "Gbit/s of each machine's link", "hours", "xy")
 MEMORY = Panel("Memory, with all tokens in it", "machines", "GB a machine", "xy")
-_TOKENS, _DOCUMENTS, _WORDS, _TOPICS, _LONGEST = (
-    200 * 10**9,
-    1_200_000_000,
-    20_000_000,
-    10**6,
-    10**4,
-)
+_TOKENS, _DOCUMENTS, _LONGEST = 200 * 10**9, 1_200_000_000, 10**4
+_WORDS, _TOPICS = 20_000_000, 10**6
 _MACHINES, _CORES, _MEMORY, _SWEEPS = 24, 16, 256e9, 47
 _MODEL = "the model alone"
+_SAMPLERS = ("gibbs", "light")
 _LINKS = (1, 10, 40, 100)
 
 
@@ -45,7 +41,7 @@ class _Layout(NamedTuple):
 
 
 def measure(lab: Lab) -> Iterator[Line]:
-    for name in ("gibbs", "light"):
+    for name in _SAMPLERS:
         layout = _Layout(*lab.once(_lay_out, name))
         token_seconds = sweep_seconds(lab, lab.scale.topic_grid[-1], name) / corpus_tokens(lab)
         sampling = token_seconds * _TOKENS / _MACHINES / _CORES
@@ -55,17 +51,13 @@ def measure(lab: Lab) -> Iterator[Line]:
         }
         hours = [(link, _SWEEPS * max(sampling, sending[link]) / 3600) for link in _LINKS]
         yield Line(HOURS, name, hours, "simulated")
+        alone = [(link, _SWEEPS * sampling / 3600) for link in _LINKS]
+        yield Line(HOURS, f"{name}, sampling alone", alone, "simulated")
         yield Line(MEMORY, name, layout.gigabytes, "simulated")
     yield Line(MEMORY, _MODEL, layout.model, "simulated")
-    yield Line(
-        HOURS, "LightLDA, 48 to 60 hours at 1 Gbit/s", [(1, 54), (_LINKS[-1], 54)], "published"
-    )
-    yield Line(
-        MEMORY,
-        "LightLDA's machines",
-        [(n, _MEMORY / 1e9) for n, _ in layout.gigabytes],
-        "published",
-    )
+    yield Line(HOURS, "LightLDA, at 1 Gbit/s", [(link, 54) for link in _LINKS], "published")
+    theirs = [(machines, _MEMORY / 1e9) for machines, _ in layout.model]
+    yield Line(MEMORY, "LightLDA's machines", theirs, "published")
 
 
 def _lay_out(lab: Lab, sampler: str) -> _Layout:
@@ -77,26 +69,25 @@ def _lay_out(lab: Lab, sampler: str) -> _Layout:
     }
     model = [(n, model_bytes(counts, _TOPICS, n) / 1e9) for n in loads]
     sizes = [(n, size + loads[n].bytes / 1e9) for n, size in model]
-    plan = make_plan(
-        int(USABLE_SHARE * _MEMORY), loads[_MACHINES], counts, _TOPICS, _CORES, _MACHINES
-    )
+    budget = int(USABLE_SHARE * _MEMORY)
+    plan = make_plan(budget, loads[_MACHINES], counts, _TOPICS, _CORES, _MACHINES)
     rounds = 1 if plan.capacity == plan.blocks else math.ceil(2 * plan.blocks / plan.capacity)
     cells = rounds * int(np.minimum(counts, _TOPICS).sum()) + 2 * _TOKENS // _MACHINES
     return _Layout(sizes, model, 8 * cells * (1 - 1 / _MACHINES))
 
 
 def judge(curves: Curves) -> Iterator[Finding]:
-    sizes = curves.within(MEMORY, "simulated")
-    for name, hours in curves.within(HOURS, "simulated").items():
+    sizes, times = curves.within(MEMORY, "simulated"), curves.within(HOURS, "simulated")
+    for name in _SAMPLERS:
+        hours, sampling = times[name], times[f"{name}, sampling alone"].y[0]
         yield Finding(
             "LightLDA: 48 to 60 hours, at 1 Gbit/s.",
-            f"Predicted for `{name}`: {hours.at(1):,.0f} hours at 1 Gbit/s, "
-            f"{hours.at(10):,.0f} "
-            f"at 10 and {hours.at(100):,.0f} at 100.",
+            f"Predicted for `{name}`: {hours.at(1):,.0f} hours at 1 Gbit/s, {hours.at(10):,.0f} "
+            f"at 10 and {hours.at(100):,.0f} at 100. Sampling alone would take {sampling:.1f}.",
             verdict(hours.at(1), 60, 120),
             is_simulated=True,
         )
-    gibbs, light, model = (sizes[name].at(_MACHINES) for name in ("gibbs", "light", _MODEL))
+    gibbs, light, model = (sizes[name].at(_MACHINES) for name in (*_SAMPLERS, _MODEL))
     yield Finding(
         "LightLDA: 256 GB a machine is enough, with the tokens on disk.",
         f"Predicted: {model:.0f} GB for the model. With all tokens in memory it would be "

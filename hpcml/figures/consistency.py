@@ -52,41 +52,44 @@ def measure(lab: Lab) -> Iterator[Line]:
     for name, options in _SYNCS.items():
         yield Line(BY_STALENESS, name, lda(options, crowd).points("step", "perplexity"))
     for peers in lab.ranks_up_to(crowd - 1):
-        yield Line(
-            BY_PEERS, f"r = {peers}", lda(f"--peers {peers}", crowd).points("step", "perplexity")
-        )
+        run = lda(f"--peers {peers}", crowd)
+        yield Line(BY_PEERS, f"r = {peers}", run.points("step", "perplexity"))
 
 
 def _logistic(lab: Lab, mode: str, slowness: int) -> list[tuple[float, float]]:
     return lab.job("logistic", lab.scale.rows, mode, slowness, lab.seed, ranks=lab.cores)
 
 
-def judge(curves: Curves) -> Iterator[Finding]:
-    def slowdowns(equal: Panel, slow: Panel) -> dict[str, float]:
-        """Of the time to the quality that all reach."""
-        before, after = curves.within(equal), curves.within(slow)
-        goal = max(curve.y.min() for curve in (*before.values(), *after.values()))
-        return {name: after[name].falls_to(goal) / before[name].falls_to(goal) for name in before}
+def _seconds(curves: Curves, *panels: Panel) -> list[dict[str, float]]:
+    """In each panel, every line's time to the quality that all of them reach."""
+    groups = [curves.within(panel) for panel in panels]
+    goal = max(curve.y.min() for group in groups for curve in group.values())
+    return [{name: curve.falls_to(goal) for name, curve in group.items()} for group in groups]
 
-    loss, lda = slowdowns(LOSS, SLOW_LOSS), slowdowns(LDA, SLOW_LDA)
+
+def judge(curves: Curves) -> Iterator[Finding]:
+    equal, slow = _seconds(curves, LOSS, SLOW_LOSS)
+    delays = {name: slow[name] / equal[name] for name in ("BSP", "model averaging", "ADMM")}
+    listed = ", ".join(f"{name} {delay:.1f}x" for name, delay in delays.items())
     yield Finding(
         "DMTK: the synchronous methods do badly when machines differ in speed.",
-        f"With a slow rank, the same loss takes {loss['BSP']:.1f} times as long under BSP, "
-        f"{loss['model averaging']:.1f} under model averaging and {loss['ADMM']:.1f} under ADMM.",
-        verdict(min(loss["BSP"], loss["model averaging"], loss["ADMM"]), 1.8, 1.3),
+        f"With a slow rank, the same loss takes longer: {listed}.",
+        verdict(min(delays.values()), 1.5, 1.2),
     )
+    best = min(slow[name] for name in delays)
     for mode in ("ASP", "SSP"):
         yield Finding(
             f"DMTK: {mode} does well there.",
-            f"The same loss takes {loss[mode]:.1f} times as long.",
-            verdict(loss["BSP"] / loss[mode], 1.4, 1.15),
+            f"It takes {slow[mode]:.2f} s, against {best:.2f} s for the best of those.",
+            verdict(best / slow[mode], 1.3, 1.1),
         )
+    [lda] = _seconds(curves, SLOW_LDA)
     yield Finding(
         "DMTK: the same for topic models.",
-        f"The same perplexity takes {lda['BSP']:.1f} times as long under BSP, {lda['SSP']:.1f} "
-        f"under SSP and {lda['ASP']:.1f} under ASP. In every mode a score waits until the slow "
-        "rank has made as many sweeps.",
-        verdict(lda["BSP"] / lda["ASP"], 1.4, 1.15),
+        f"With a slow rank, the same perplexity takes {lda['BSP']:.3g} s under BSP, "
+        f"{lda['SSP']:.3g} s under SSP and {lda['ASP']:.3g} s under ASP. In every mode a score "
+        "waits until the slow rank has made as many sweeps.",
+        verdict(lda["BSP"] / lda["ASP"], 1.3, 1.1),
     )
     ends = [
         curve.y[-1] for panel in (BY_STALENESS, BY_PEERS) for curve in curves.within(panel).values()

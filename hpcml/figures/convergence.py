@@ -7,7 +7,7 @@ document completion, on 3% of the documents. Time includes the start, and leaves
 
 from collections.abc import Iterator
 
-from hpcml.figures.kit.curves import Curves, Finding, Line, Panel, verdict
+from hpcml.figures.kit.curves import Curve, Curves, Finding, Line, Panel, verdict
 from hpcml.figures.kit.lab import Lab
 from hpcml.figures.kit.topic_runs import scored
 
@@ -54,13 +54,20 @@ def judge(curves: Curves) -> Iterator[Finding]:
         f"{seconds['alias']:.3g} s. `gibbs` takes {seconds['gibbs']:.3g} s.",
         verdict(min(seconds["sparse"], seconds["alias"]) / seconds["light"], 2, 1),
     )
-    starts = curves.within(STARTS_BY_TIME)
-    goal = max(curve.y.min() for curve in starts.values())
-    seconds = {name: curve.falls_to(goal) for name, curve in starts.items()}
-    yield Finding(
+    yield _judge_starts(curves.within(STARTS_BY_SWEEP), curves.within(STARTS_BY_TIME))
+
+
+def _judge_starts(joint: dict[str, Curve], held_out: dict[str, Curve]) -> Finding:
+    likelihood = min(curve.y.max() for curve in joint.values())
+    perplexity = max(curve.y.min() for curve in held_out.values())
+    sweeps = {name: curve.rises_to(likelihood) for name, curve in joint.items()}
+    seconds = {name: curve.falls_to(perplexity) for name, curve in held_out.items()}
+    gains = sweeps["random"] / sweeps["forward"], seconds["random"] / seconds["forward"]
+    return Finding(
         "Yahoo LDA: forward sampling is a much faster start than random topics.",
-        f"A perplexity of {goal:,.0f} takes {seconds['forward']:.3g} s from it, and "
-        f"{seconds['random']:.3g} s from random topics. hpcml's default, `clusters`, takes "
-        f"{seconds['clusters']:.3g} s.",
-        verdict(seconds["random"] / seconds["forward"], 1.5, 1.1),
+        f"It reaches a likelihood of {likelihood:.2f} in {sweeps['forward']:.0f} sweeps against "
+        f"{sweeps['random']:.0f}, and a perplexity of {perplexity:,.0f} in "
+        f"{seconds['forward']:.3g} s against {seconds['random']:.3g} s. hpcml's default, "
+        f"`clusters`, takes {seconds['clusters']:.3g} s.",
+        verdict(sum(gain >= 1.25 for gain in gains), 2, 1),
     )

@@ -58,8 +58,8 @@ def judge(curves: Curves) -> Iterator[Finding]:
     yield Finding(
         "LightLDA: near-linear in the machines, with communication hidden at 1 Gbit/s.",
         f"Simulated, {cluster.x[-1]:.0f} machines give {cluster.growth():.1f}x, and wait for "
-        f"{wait / (compute + wait):.0%} of a sweep. A machine's traffic shrinks more slowly than "
-        "its tokens, so more machines need a larger corpus.",
+        f"{wait / (compute + wait):.0%} of a sweep. The rows that a machine handles shrink more "
+        "slowly than its tokens, so more machines need a larger corpus.",
         verdict(cluster.growth() / cluster.x[-1], 0.85, 0.6),
         is_simulated=True,
     )

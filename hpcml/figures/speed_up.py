@@ -1,8 +1,8 @@
 """The speed-up of FTRL, boosted trees, the CNN and the LSTM.
 
-A step's time on generated data of a fixed size, with a core for each rank or machine. The networks
-are those of the examples, under model averaging. They run on CPUs here, where the published ones
-had GPUs.
+A step's time on generated data of a fixed size, with a core for each rank or machine. Trees are by
+columns. The networks are those of the examples, under model averaging. They run on CPUs here, where
+the published ones had GPUs.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,30 +24,25 @@ _NEEDED = "PyTorch, and the examples of a clone of hpcml"
 
 
 def measure(lab: Lab) -> Iterator[Line]:
+    rows = lab.scale.rows
     jobs: dict[str, Callable[[int], Cost]] = {
         "FTRL": partial(_ftrl, lab),
         "Boosted trees": partial(_trees, lab),
     }
     if find_spec("torch") and (_EXAMPLES / "cnn.py").exists():
-        jobs["CNN"] = partial(
-            _network, lab, "cnn.py", ("--data", lab.sources.images(lab.scale.rows // 8))
-        )
-        jobs["LSTM"] = partial(_network, lab, "lstm.py", (lab.sources.letters(4 * lab.scale.rows),))
+        images, letters = lab.sources.images(rows // 8), lab.sources.letters(4 * rows)
+        jobs["CNN"] = partial(_network, lab, "cnn.py", ("--data", images))
+        jobs["LSTM"] = partial(_network, lab, "lstm.py", (letters,))
     else:
         log.warning(f"The CNN and the LSTM are left out. They need {_NEEDED}.")
     for name, cost_on in jobs.items():
         (machines, gain), panel = _PUBLISHED[name], PANELS[name]
         costs = {ranks: cost_on(ranks) for ranks in lab.ranks_up_to(machines)}
-        apart = {n: simulated(costs, n, FTRL if name == "FTRL" else ALLREDUCE) for n in costs}
-        alone = costs[1].seconds
-        yield Line(
-            panel,
-            "hpcml",
-            [(n, alone / cost.seconds) for n, cost in costs.items() if n <= lab.cores],
-        )
-        yield Line(
-            panel, "hpcml", [(n, alone / cost.seconds) for n, cost in apart.items()], "simulated"
-        )
+        traffic, alone = FTRL if name == "FTRL" else ALLREDUCE, costs[1].seconds
+        here = [(n, alone / cost.seconds) for n, cost in costs.items() if n <= lab.cores]
+        apart = [(n, alone / simulated(costs, n, traffic).seconds) for n in costs]
+        yield Line(panel, "hpcml", here)
+        yield Line(panel, "hpcml", apart, "simulated")
         yield Line(panel, "DMTK", [(1, 1), (machines, gain)], "published")
 
 
@@ -62,8 +57,8 @@ def _ftrl(lab: Lab, ranks: int) -> Cost:
 
 
 def _trees(lab: Lab, ranks: int) -> Cost:
-    table, targets = lab.sources.table(5 * lab.scale.rows, 64)
-    words = table, "--label", targets, "--loss", "squared", "--trees", 20
+    table, targets = lab.sources.table(5 * lab.scale.rows, 128)
+    words = table, "--label", targets, "--loss", "squared", "--trees", 20, "--partition", "columns"
     return Cost.of_step(lab.train("trees", *words, ranks=ranks), ranks)
 
 

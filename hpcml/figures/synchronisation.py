@@ -15,43 +15,40 @@ WORDS = 100_000
 ON_ONE_HOST = Panel("Two ranks on one machine", "words", "seconds", "xy")
 ON_A_CLUSTER = Panel(f"{WORDS:,} words on a cluster", "machines", "seconds", "xy")
 SNAPSHOT = Panel("A snapshot", "ranks", "seconds", "xy")
-_SCHEDULED, _AT_ONCE, _PER_WORD = (
-    "batched, 4 peers at a time",
-    "batched, all peers at once",
-    "a request a word",
-)
+_PER_WORD = "a request a word"
 _ROUND_TRIP = 1e-4
 
 
 def measure(lab: Lab) -> Iterator[Line]:
+    machines = [n for n in (2, 10, 50, 150, 400) if n <= lab.scale.machines]
+    yield from _exchanges(lab, machines)
+    yield from _snapshots(lab, machines)
+
+
+def _exchanges(lab: Lab, machines: list[int]) -> Iterator[Line]:
     sizes = 100, 1000, 10_000
     one_by_one = [(words, lab.once(_synchronise, words, 1)) for words in sizes]
     yield Line(ON_ONE_HOST, "batched", [(n, lab.once(_synchronise, n, n)) for n in (*sizes, WORDS)])
     yield Line(ON_ONE_HOST, _PER_WORD, one_by_one)
-    machines = [n for n in (2, 10, 50, 150, 400) if n <= lab.scale.machines]
     request = 2 * one_by_one[-1][1] / sizes[-1] + _ROUND_TRIP  # half of those words were local
-    yield Line(
-        ON_A_CLUSTER, _SCHEDULED, [(n, batched_seconds(WORDS, n, 4)) for n in machines], "simulated"
-    )
-    yield Line(
-        ON_A_CLUSTER, _AT_ONCE, [(n, batched_seconds(WORDS, n, n)) for n in machines], "simulated"
-    )
-    yield Line(
-        ON_A_CLUSTER, _PER_WORD, [(n, WORDS * (1 - 1 / n) * request) for n in machines], "simulated"
-    )
+    lines = {
+        "batched, 4 peers at a time": [(n, batched_seconds(WORDS, n, 4)) for n in machines],
+        "batched, all peers at once": [(n, batched_seconds(WORDS, n, n)) for n in machines],
+        _PER_WORD: [(n, WORDS * (1 - 1 / n) * request) for n in machines],
+    }
+    yield from (Line(ON_A_CLUSTER, name, points, "simulated") for name, points in lines.items())
 
+
+def _snapshots(lab: Lab, machines: list[int]) -> Iterator[Line]:
     words = 10 * lab.scale.rows
     name = f"{4 * jobs.WIDTH * words / 1e6:,.0f} MB"
-    times = [(ranks, lab.once(_snapshot, words, ranks)) for ranks in lab.ranks_up_to(lab.cores)]
+    times = {ranks: lab.once(_snapshot, words, ranks) for ranks in lab.ranks_up_to(lab.cores)}
+    yield Line(SNAPSHOT, name, list(times.items()))
     fixed = lab.once(_snapshot, 1, 1)
-    shares = [(n, network.owned_shares(n).max()) for n in (1, *machines)]
-    yield Line(SNAPSHOT, name, times)
-    yield Line(
-        SNAPSHOT,
-        name,
-        [(n, fixed + (times[0][1] - fixed) * share) for n, share in shares],
-        "simulated",
-    )
+    apart = [
+        (n, fixed + (times[1] - fixed) * network.owned_shares(n).max()) for n in (1, *machines)
+    ]
+    yield Line(SNAPSHOT, name, apart, "simulated")
 
 
 def batched_seconds(words: int, machines: int, peers: int, link: float = network.GIGABIT) -> float:
@@ -71,7 +68,7 @@ def _snapshot(lab: Lab, words: int, ranks: int) -> float:
 def judge(curves: Curves) -> Iterator[Finding]:
     batched, per_word = curves.within(ON_ONE_HOST).values()
     cluster = curves.within(ON_A_CLUSTER, "simulated")
-    machines = min(cluster[_SCHEDULED].x[-1], 150)
+    machines = min(cluster[_PER_WORD].x[-1], 150)
     scheduled, at_once, one_by_one = (curve.at(machines) for curve in cluster.values())
     yield Finding(
         "Yahoo LDA: scheduled, batched messages synchronise 10 times faster than latency-bound "
@@ -88,10 +85,8 @@ def judge(curves: Curves) -> Iterator[Finding]:
         "simulation loses none.",
         "not tested",
     )
-    [saved], [apart] = (
-        curves.within(SNAPSHOT).values(),
-        curves.within(SNAPSHOT, "simulated").values(),
-    )
+    [saved] = curves.within(SNAPSHOT).values()
+    [apart] = curves.within(SNAPSHOT, "simulated").values()
     yield Finding(
         "Yahoo LDA: a machine's snapshot time falls as 1/P.",
         f"{saved.x[-1]:.0f} ranks that share a disk are {1 / saved.growth():.1f}x as fast as one. "

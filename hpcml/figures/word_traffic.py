@@ -32,7 +32,8 @@ def measure(lab: Lab) -> Iterator[Line]:
         held = corpus.tokens(corpus.n_tokens * 19 // 20, corpus.n_tokens)
         held_counts = np.bincount(held, minlength=corpus.n_words)
         counts = corpus.word_counts() - held_counts
-    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    ties = np.random.default_rng(lab.seed).random(len(counts))  # the ids know the held-out counts
+    order = np.lexsort((ties, -counts))[: np.count_nonzero(counts)]
     sizes = np.unique(np.geomspace(min(100, len(order)), len(order), 30).astype(int))
     for name, weights in (("tokens", held_counts), ("distinct words", held_counts > 0)):
         covered = 100 * np.cumsum(weights[order])[sizes - 1] / weights.sum()

@@ -18,6 +18,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "computed": {"linestyle": "-.", **_HOLLOW},
     "published": {"linestyle": ":", "linewidth": 2},
 }
+_MARKED_POINTS = 12  # of a line
 _TICKED_VALUES = 8  # an x axis with no more than these has a tick at each
 
 
@@ -31,18 +32,14 @@ def draw(curves: Curves, title: str, footer: str, file: IO[bytes]) -> None:
     names = list(dict.fromkeys(name for _, name, _ in curves))
     for place, panel in enumerate(panels, 1):
         own = Curves({key: curve for key, curve in curves.items() if key[0] == panel})
-        if len(names) > len(_COLOURS):  # too many to keep their colours from panel to panel
-            order = list(dict.fromkeys(name for _, name, _ in own))
-        else:
-            order = names
-        _draw_panel(figure.add_subplot(rows, columns, place), panel, own, order.index)
+        _draw_panel(figure.add_subplot(rows, columns, place), panel, own, names.index)
     figure.savefig(file, format="png", dpi=110, metadata={"Software": None})
 
 
 def _draw_panel(axes: Axes, panel: Panel, curves: Curves, number: Callable[[str], int]) -> None:
     for (_, name, source), curve in curves.items():
         style = {**_STYLES[source], "color": _COLOURS[number(name) % len(_COLOURS)], "ms": 4}
-        if len(curve.x) > 12:
+        if any(len(each.x) > _MARKED_POINTS for each in curves.values()):
             style["marker"] = ""
         label = name if source == "measured" else f"{name} ({source})"
         axes.plot(curve.x, curve.y, label=label, **style)

@@ -100,9 +100,8 @@ class Lab:
         """Likewise, but it gives the run, and always trains."""
         with self.scratch() as run:
             command = "-m", "hpcml", learner, "train", *_PLAINLY.split()
-            self.python(
-                *command, *words, "--seed", self.seed, "-o", run, "--overwrite", ranks=ranks
-            )
+            own = "--seed", self.seed, "-o", run, "--overwrite"
+            self.python(*command, *words, *own, ranks=ranks)
             yield run
 
     @contextmanager

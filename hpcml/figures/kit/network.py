@@ -14,7 +14,7 @@ from hpcml.parallel.schedule import RandomWalk
 
 GIGABIT = 1e9 / 8 * 1448 / 1514  # bytes a second, less the packets' headers
 _NOBODY = -1
-_STEPS_A_MESSAGE = 12
+_STEPS_A_MESSAGE, _FEWEST_STEPS = 12, 60
 _MOMENTS = 20_000  # machines times draws
 
 
@@ -74,7 +74,8 @@ def efficiency_of_exchange(machines: int, peers: int) -> float:
     peers, sizes = min(peers, machines - 1), owned_shares(machines)
     everyone = [_Machine(rank, machines) for rank in range(machines)]
     receivers = np.array([[machine.next_peer() for _ in range(peers)] for machine in everyone])
-    left, seconds, step = sizes[receivers], 0.0, peers / machines / _STEPS_A_MESSAGE
+    left, seconds = sizes[receivers], 0.0
+    step = min(peers / machines / _STEPS_A_MESSAGE, 1 / _FEWEST_STEPS)
     while (is_busy := receivers != _NOBODY).any():
         rates = fair_rates(np.nonzero(is_busy)[0], receivers[is_busy], machines)
         span = float(np.clip((left[is_busy] / rates).max(), 0, step))
