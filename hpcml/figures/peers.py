@@ -42,8 +42,8 @@ def judge(curves: Curves) -> Iterator[Finding]:
     yield Finding(
         f"Yahoo LDA: the share in use lies between the bounds, {low.at(4):.3f} and "
         f"{high.at(4):.3f} at r = 4.",
-        f"Simulated on {name}, it is {fresh.at(4):.3f} at r = 4, and at no r over {outside:.3f} "
-        "outside them.",
+        f"Simulated on {name}, it is {fresh.at(4):.3f} at r = 4. The furthest that any r lies "
+        f"outside its bounds is {outside:.3f}.",
         verdict(outside, 0.01, 0.05),
         is_simulated=True,
     )

@@ -9,6 +9,7 @@ from tests.helpers import hpcml, write_documents, zipf_documents
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.long
 def test_a_figure_of_ones_own_text_has_bands_and_is_not_measured_twice(tmp_path):
     documents = [[word.replace("w", "word") for word in each] for each in zipf_documents(401)]
     text, output = write_documents(tmp_path / "$my$ text.txt", documents), tmp_path / "out"
@@ -35,7 +36,7 @@ def test_what_cannot_work_is_refused_before_anything_is_written(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
-@pytest.mark.figures
+@pytest.mark.long
 def test_all_figures_at_the_quick_scale(tmp_path):
     sampler = f"{ROOT}/examples/own_sampler.py:PlainGibbs"
     hpcml("reproduce", "--scale", "quick", "-o", tmp_path, "--sampler", sampler, timeout=2400)
