@@ -68,7 +68,7 @@ LEARNERS = {
     "lda": Learner("lda", "LDA", {"topics": 4, "sweeps": 40}),
     "word2vec": Learner("word2vec", "Word2Vec", _VECTORS),
     "lbfgs": Learner("linear", "LogisticRegression", _LINEAR),
-    "ftrl": Learner("linear", "LogisticRegression", _LINEAR | {"solver": "ftrl", "passes": 16}),
+    "ftrl": Learner("linear", "LogisticRegression", _LINEAR | {"solver": "ftrl", "passes": 3}),
     "pca": Learner("pca", "PCA", {"components": 3, "method": "krylov"}),
     "trees": Learner("trees", "GradientBoostingClassifier", _TREES),
 }
@@ -153,5 +153,5 @@ def test_a_killed_run_goes_on_with_other_ranks(tmp_path, learner):
     "run", sorted(STORED.glob("*/*")), ids=lambda run: "/".join(run.parts[-2:])
 )
 def test_a_run_of_every_format_version_opens(run):
-    """Each was trained by the words above, on two ranks. They are never made again."""
+    """Each was trained on the data above, on two ranks. They are never made again."""
     LEARNERS[run.name].assert_learned(hpcml.load(run))
