@@ -15,6 +15,7 @@ NAMES = (
     "peers",
     "ranks",
     "footprint",
+    "memory",
     "samplers",
     "out_of_core",
     "network",

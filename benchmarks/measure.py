@@ -43,14 +43,16 @@ class Race(NamedTuple):
         return self.theirs / self.ours
 
 
-def run(command: Sequence[Any], cores: int = 1, **environment: str) -> Cost:
-    """On the last `cores` cores that this thread has."""
+def run(
+    command: Sequence[Any], cores: int = 1, may_refuse: bool = False, **environment: str
+) -> Cost:
+    """On the last `cores` cores that this thread has. With `may_refuse`, status 2 is no failure."""
     pinned = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[-cores:]))]
     with tempfile.NamedTemporaryFile("r") as peak:
         # A child of this large process would inherit its peak, so a small one starts the command.
         words = [*pinned, sys.executable, "-S", "-c", _PEAK, peak.name, *map(str, command)]
         result = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment)
-        if result.returncode not in (0, STOPPED_EARLY):
+        if result.returncode not in (0, STOPPED_EARLY, *[2] * may_refuse):
             raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
         seconds, kilobytes = peak.read().split()
         return Cost(float(seconds), 1024 * int(kilobytes), result.stdout, result.stderr)
@@ -71,7 +73,7 @@ sys.exit(os.waitstatus_to_exitcode(status))
 """
 
 
-def run_hpcml(*words: Any, ranks: int = 1, cores: int | None = None, **environment: str) -> Cost:
+def run_hpcml(*words: Any, ranks: int = 1, cores: int | None = None, **environment: Any) -> Cost:
     launcher = [BIN / "mpirun", "-n", ranks] if ranks > 1 else []
     crowded = CROWDED if ranks > (cores or ranks) else {}
     return run([*launcher, BIN / "hpcml", *words], cores or ranks, **crowded, **environment)

@@ -16,6 +16,7 @@ from hpcml.cli.common import (
     run_argument,
     train_from_text,
 )
+from hpcml.cli.memory import memory_option
 from hpcml.data.settings import CorpusSettings, ReadingSettings
 from hpcml.errors import InputError, printable
 from hpcml.lda.settings import EXPORT_FORMATS, LdaSettings
@@ -46,25 +47,33 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     INPUT is a corpus file, or anything that `hpcml corpus build` takes.
     """
     settings, reading = checked(LdaSettings, options), checked(CorpusSettings, options)
+    from hpcml.lda.job import with_need_of_training
     from hpcml.lda.train import train
 
-    return train_from_text(train, inputs, output, settings, reading)
+    def train_within_memory(given: Any, run: Path, settings: LdaSettings, world: "World") -> Any:
+        return train(with_need_of_training(given, settings, world), run, settings, world)
+
+    return train_from_text(train_within_memory, inputs, output, settings, reading)
 
 
 @lda.command()
 @run_argument
 @click.option("--words", type=click.IntRange(1), default=10, show_default=True, help="A topic.")
-def topics(run: Path, words: int) -> None:
+@memory_option
+def topics(run: Path, words: int, memory: int | None) -> None:
     """Print each topic's number, share of the tokens, and top words. The largest comes first."""
-    print_topics(run, words, job_world())
+    print_topics(run, words, job_world(), memory)
 
 
-def print_topics(run: Path, words: int, world: "World") -> None:
+def print_topics(run: Path, words: int, world: "World", memory: int | None = None) -> None:
     import numpy as np
 
+    from hpcml.lda.memory import Footprint
     from hpcml.lda.saved import SavedTopics
+    from hpcml.parallel.budget import Budget
 
     model = SavedTopics(run, world)
+    Budget(memory, world).require(Footprint(model).of_top_words(words), "this model's top words")
     if world.is_root:
         top, counts = model.top_words(words)
         is_listed, names = np.bincount(top.ravel()) > 0, np.empty(top.max() + 1, object)
@@ -81,18 +90,25 @@ def print_topics(run: Path, words: int, world: "World") -> None:
 @output_option
 @top_option
 @options_of(ReadingSettings)
+@memory_option
 def infer(
-    run: Path, inputs: tuple[Path, ...], output: Path | None, top: int | None, **options: Any
+    run: Path,
+    inputs: tuple[Path, ...],
+    output: Path | None,
+    top: int | None,
+    memory: int | None,
+    **options: Any,
 ) -> None:
     """Write documents' topic shares as CSV."""
     reading = checked(ReadingSettings, options)
     from hpcml.lda.document_shares import inferred_shares, write_shares
+    from hpcml.lda.memory import reading_within
     from hpcml.lda.saved import SavedTopics
 
     world = job_world()
     model = SavedTopics(run, world)
     check_apart(output, [*inputs, *model.run.files()], world)
-    with model.reading(list(inputs), reading, world, near=output) as documents:
+    with reading_within(memory, model, list(inputs), reading, world, near=output) as documents:
         _note_coverage(documents, world)
         write_shares(
             model, documents.corpus, inferred_shares(model, documents.chunks()), top, output, world
@@ -103,18 +119,20 @@ def infer(
 @run_argument
 @inputs_argument
 @options_of(ReadingSettings)
-def evaluate(run: Path, inputs: tuple[Path, ...], **options: Any) -> None:
+@memory_option
+def evaluate(run: Path, inputs: tuple[Path, ...], memory: int | None, **options: Any) -> None:
     """Print the perplexity of held-out documents, and the topics' mean NPMI coherence in them."""
     reading = checked(ReadingSettings, options)
     import numpy as np
 
     from hpcml.lda.coherence import coherence
     from hpcml.lda.inference import perplexity
+    from hpcml.lda.memory import reading_within
     from hpcml.lda.saved import SavedTopics
 
     world = job_world()
     model = SavedTopics(run, world)
-    with model.reading(list(inputs), reading, world) as documents:
+    with reading_within(memory, model, list(inputs), reading, world) as documents:
         _note_coverage(documents, world)
         score = perplexity(model.model(), documents.chunks(), world)
         npmi = np.ma.masked_invalid(coherence(model, documents.chunks(), world))
@@ -145,7 +163,8 @@ def _note_coverage(documents: "NewDocuments", world: "World") -> None:
 @click.option("--format", "name", required=True, type=click.Choice(EXPORT_FORMATS))
 @output_option
 @top_option
-def export(run: Path, name: str, output: Path | None, top: int | None) -> None:
+@memory_option
+def export(run: Path, name: str, output: Path | None, top: int | None, memory: int | None) -> None:
     """Write the model for another tool, or the training documents' shares as CSV."""
     from hpcml.lda.export import export
     from hpcml.lda.saved import SavedTopics
@@ -153,13 +172,14 @@ def export(run: Path, name: str, output: Path | None, top: int | None) -> None:
     world = job_world()
     model = SavedTopics(run, world, whole=True)
     check_apart(output, model.run.files(), world)
-    export(model, name, output, top, world)
+    export(model, name, output, top, world, memory)
 
 
 @lda.command()
 @run_argument
 @output_option
-def report(run: Path, output: Path | None) -> None:
+@memory_option
+def report(run: Path, output: Path | None, memory: int | None) -> None:
     """Write one self-contained HTML page about the run."""
     from hpcml.lda.report import write_report
     from hpcml.lda.saved import SavedTopics
@@ -167,4 +187,4 @@ def report(run: Path, output: Path | None) -> None:
     world = job_world()
     model = SavedTopics(run, world, whole=True)
     check_apart(output, model.run.files(), world)
-    write_report(model, output, world)
+    write_report(model, output, world, memory)

@@ -15,6 +15,7 @@ from hpcml.cli.common import (
     run_argument,
     write_from_root,
 )
+from hpcml.cli.memory import memory_option
 from hpcml.cli.tables import prediction_command, train_from_tables
 from hpcml.linear.settings import LinearSettings
 
@@ -65,7 +66,9 @@ def _print_grid(run: Path) -> None:
 @linear.command()
 @run_argument
 @output_option
-def weights(run: Path, output: Path | None) -> None:
+@memory_option
+def weights(run: Path, output: Path | None, memory: int | None) -> None:
     """Write the intercept and the weights that are not zero, as CSV."""
     model = _saved()(run, world := job_world())
+    model.require_memory(model.projection.nbytes, memory, world)
     write_from_root(output, model.run, world, model.write_weights)

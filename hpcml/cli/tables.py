@@ -15,6 +15,7 @@ from hpcml.cli.common import (
     output_option,
     run_argument,
 )
+from hpcml.cli.memory import memory_option
 from hpcml.data.tabular.settings import FileSettings, LabelSettings
 from hpcml.errors import STOPPED_EARLY
 
@@ -27,7 +28,10 @@ def prediction_command(name: str, description: str, saved: Callable[[], Any]) ->
     @inputs_argument
     @output_option
     @options_of(FileSettings)
-    def command(run: Path, inputs: tuple[Path, ...], output: Path | None, **options: Any) -> None:
+    @memory_option
+    def command(
+        run: Path, inputs: tuple[Path, ...], output: Path | None, memory: int | None, **options: Any
+    ) -> None:
         settings, kind = checked(FileSettings, options), saved()
         from hpcml.data.tabular.inputs import find_table
 
@@ -35,7 +39,7 @@ def prediction_command(name: str, description: str, saved: Callable[[], Any]) ->
         model = kind(run, world)
         check_apart(output, [*inputs, *model.run.files()], world)
         given = find_table(inputs, settings, world)
-        model.predictor().write(given, settings.id_column, output, world)
+        model.predictor().write(given, settings.id_column, output, memory, world)
 
     return command
 

@@ -15,6 +15,7 @@ from hpcml.cli.common import (
     run_argument,
     write_from_root,
 )
+from hpcml.cli.memory import memory_option
 from hpcml.cli.tables import prediction_command, train_from_tables
 from hpcml.errors import printable
 from hpcml.trees.settings import TreeSettings
@@ -66,11 +67,16 @@ def importances(run: Path) -> None:
 @run_argument
 @click.option("--format", type=click.Choice(["lightgbm"]), default="lightgbm", expose_value=False)
 @output_option
-def export(run: Path, output: Path | None) -> None:
+@memory_option
+def export(run: Path, output: Path | None, memory: int | None) -> None:
     """Write the model as LightGBM's text."""
-    from hpcml.trees.lightgbm_text import lightgbm_text
+    from hpcml.trees.lightgbm_text import lightgbm_parts
 
     model = _saved()(run, world := job_world())
+    model.require_memory(model.nbytes, memory, world)
     write_from_root(
-        output, model.run, world, lambda file: file.write(lightgbm_text(model).encode())
+        output,
+        model.run,
+        world,
+        lambda file: file.writelines(map(str.encode, lightgbm_parts(model))),
     )

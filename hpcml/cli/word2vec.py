@@ -18,6 +18,7 @@ from hpcml.cli.common import (
     train_from_text,
     write_from_root,
 )
+from hpcml.cli.memory import memory_option
 from hpcml.data.settings import CorpusSettings
 from hpcml.errors import printable
 from hpcml.word2vec.settings import EXPORT_FORMATS, Word2VecSettings
@@ -50,14 +51,21 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
 @click.option("--minus", multiple=True, metavar="WORD", help="Subtract it: king woman --minus man.")
 @click.option("--top", type=click.IntRange(1), default=10, show_default=True)
 @click.option("--prefix", default="", help="List only tokens that start so.")
+@memory_option
 def similar(
-    run: Path, words: tuple[str, ...], minus: tuple[str, ...], top: int, prefix: str
+    run: Path,
+    words: tuple[str, ...],
+    minus: tuple[str, ...],
+    top: int,
+    prefix: str,
+    memory: int | None,
 ) -> None:
     """Print the nearest words and their cosines; with senses, after each one's number and prior."""
     from hpcml.word2vec import neighbours
     from hpcml.word2vec.saved import SavedVectors
 
     model = SavedVectors(run, world := job_world())
+    model.require_memory(0, memory, world)
     with world.together():
         if model.n_senses > 1 and len(words + minus) == 1:
             senses = enumerate(neighbours.similar_by_sense(model, words[0], top, prefix), 1)
@@ -72,7 +80,8 @@ def similar(
 @word2vec.command()
 @run_argument
 @click.argument("file", type=PATH)
-def evaluate(run: Path, file: Path) -> None:
+@memory_option
+def evaluate(run: Path, file: Path, memory: int | None) -> None:
     """Score the vectors on analogies (four words a line) or ratings (two words and a number)."""
     from hpcml.parallel import resources
     from hpcml.word2vec import evaluation
@@ -80,7 +89,7 @@ def evaluate(run: Path, file: Path) -> None:
 
     model = SavedVectors(run, world := job_world())
     with resources.blas_threads(resources.usable_threads(None, world)):
-        scores = evaluation.evaluate(model, file, world)
+        scores = evaluation.evaluate(model, file, world, memory)
     for name, value, known, given in scores if world.is_root else ():
         print(f"{printable(name)}\t{value:.4f}\t{known} of {given} known")
 
@@ -90,10 +99,12 @@ def evaluate(run: Path, file: Path) -> None:
 @click.option("--format", "name", required=True, type=click.Choice(EXPORT_FORMATS))
 @click.option("--senses", is_flag=True, help="Write the senses' vectors, as word#1, word#2, ...")
 @output_option
-def export(run: Path, name: str, senses: bool, output: Path | None) -> None:
+@memory_option
+def export(run: Path, name: str, senses: bool, output: Path | None, memory: int | None) -> None:
     """Write the vectors for gensim and other tools."""
     from hpcml.word2vec.export import write_vectors
     from hpcml.word2vec.saved import SavedVectors
 
     model = SavedVectors(run, world := job_world())
+    model.require_memory(0, memory, world)
     write_from_root(output, model.run, world, partial(write_vectors, model, name, senses))

@@ -1,8 +1,9 @@
 """What every reader makes of its input: batches of documents whose words are numbered."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,18 +17,31 @@ from hpcml.kernels.strings import Numbering, Strings
 
 T = TypeVar("T")
 BATCH_SIZE = 2**20  # characters or tokens
+# A token ends before these, and normalising what is on one side never depends on the other.
+_BEFORE_SPACE = re.compile(r".*(?=\s)", re.DOTALL)
+_BEFORE_GAP = re.compile(r".*(?=[\s!-&(-\-/;?@\[-\]_{-~\u3001\u3002\u4e00-\u9fa5])", re.DOTALL)
 
 
 class Batch(NamedTuple):
     lengths: np.ndarray  # of each document
     tokens: np.ndarray  # as the lexicon numbers them
     ids: Sequence[str] | None = None  # without any, the documents are numbered from 1
+    is_open: bool = False  # whether the last document goes on as the next batch's first
+
+
+class TooLargeToRead(Exception):
+    """A file's reader needs more at once than `Lexicon.can_hold` allows."""
 
 
 class Lexicon:
     """One rank's words, numbered as it meets them."""
 
-    def __init__(self, pretokenized: bool, separator: str | None) -> None:
+    def __init__(
+        self, pretokenized: bool, separator: str | None, can_hold: Callable[[int], bool]
+    ) -> None:
+        """A reader asks `can_hold(bytes)` before it holds much at once."""
+        self.can_hold = can_hold
+        self._last_cut = _BEFORE_SPACE if pretokenized else _BEFORE_GAP
         self._separator = "\t" if separator in ("tab", r"\t") else separator
         self.tokenizer, self.words = Tokenizer(pretokenized), Numbering()
 
@@ -38,6 +52,58 @@ class Lexicon:
             return self.batch_of_tokens(documents)._replace(ids=ids)
         lengths, tokens = self.tokenizer.split(texts)
         return Batch(lengths, self.words.add(tokens), ids)
+
+    def batches_of_texts(
+        self, texts: Iterable[tuple[str | None, str | Iterable[str]]]
+    ) -> Iterator[Batch]:
+        """Each has an id, or none has. A long text may come as consecutive parts."""
+        short: list[str] = []
+        names: list[Any] = []
+        size = 0
+        for name, text in texts:
+            is_short = isinstance(text, str) and len(text) <= BATCH_SIZE
+            if short and (size >= BATCH_SIZE or not is_short):
+                yield self.batch_of_texts(short, None if name is None else names)
+                short, names, size = [], [], 0
+            if isinstance(text, str) and is_short:
+                short.append(text)
+                names.append(name)
+                size += len(text) + 1
+            else:
+                yield from self._batches_of_long_text(text, None if name is None else [name])
+        if short:
+            yield self.batch_of_texts(short, None if names[0] is None else names)
+
+    def _batches_of_long_text(self, text: str | Iterable[str], ids: Any) -> Iterator[Batch]:
+        parts = text
+        if isinstance(text, str):
+            parts = (text[at : at + BATCH_SIZE] for at in range(0, len(text), BATCH_SIZE))
+        one_line = (part.replace("\n", self._separator or " ") for part in parts)
+        for lines, is_open in self.lines_in(chain(one_line, "\n")):
+            yield self.batch_of_texts(lines, ids)._replace(is_open=is_open)
+
+    def lines_in(self, parts: Iterable[str]) -> Iterator[tuple[list[str], bool]]:
+        """The lines of a text that comes in parts, and whether the last goes on in the next list.
+
+        A long line is cut only between tokens.
+        """
+        rest = ""
+        for part in parts:
+            *lines, rest = (rest + part).split("\n")
+            if lines:
+                yield lines, False
+            if len(rest) > BATCH_SIZE and (cut := self._cut_in(rest, len(part))):
+                yield [rest[:cut]], True
+                rest = rest[cut:]
+        if rest:
+            yield [rest], False
+
+    def _cut_in(self, text: str, new: int) -> int:
+        """The last place between tokens, if it is among the `new` last characters; or else 0."""
+        if self._separator:  # from the left, as `split` goes, since separators can overlap
+            return max(len(text) - len(text.split(self._separator)[-1]) - len(self._separator), 0)
+        found = self._last_cut.match(text, max(len(text) - new, 0))
+        return found.end() if found else 0
 
     def batch_of_tokens(self, documents: Sequence[Sequence[str]]) -> Batch:
         tokens = Strings.of(chain.from_iterable(documents))
@@ -54,12 +120,12 @@ class Source(Protocol):
         """The documents that belong to this part of `size`. Parts that tile it give each once."""
 
 
-def grouped(items: Iterable[T], sizes: Iterable[int]) -> Iterator[list[T]]:
+def grouped(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
     """Items in lists of about BATCH_SIZE."""
     group, total = [], 0
-    for item, size in zip(items, sizes, strict=True):
+    for item in items:
         group.append(item)
-        total += size + 1
+        total += size_of(item) + 1
         if total >= BATCH_SIZE:
             yield group
             group, total = [], 0
@@ -68,11 +134,12 @@ def grouped(items: Iterable[T], sizes: Iterable[int]) -> Iterator[list[T]]:
 
 
 def batches_of_bags(
-    starts: np.ndarray, words: np.ndarray, counts: np.ndarray, name: str
+    starts: np.ndarray, words: np.ndarray, counts: np.ndarray, name: str, lexicon: Lexicon
 ) -> Iterator[Batch]:
     """Documents given as word counts, in the form of a CSR matrix.
 
-    Each is put in an order that looks random, so that any part of it is a fair sample of it.
+    Each is put in an order that looks random, so that any part of it is a fair sample of it. That
+    takes all its tokens at once. If they do not fit, the batch has each word once, to be counted.
     """
     own = np.minimum(counts[starts[0] : starts[-1]].astype(np.int64), MAX_DOCUMENT_TOKENS + 1)
     token_starts = ragged.starts_of(own)[starts - starts[0]]
@@ -81,9 +148,18 @@ def batches_of_bags(
     for first, last in ragged.batches(token_starts, BATCH_SIZE):
         cells = slice(starts[first], starts[last])
         within = token_starts[first : last + 1] - token_starts[first]
+        if not lexicon.can_hold(4 * int(within[-1])):
+            yield Batch(np.diff(within), words[cells].astype(np.int32))
+            continue
         tokens = np.repeat(words[cells].astype(np.int32), counts[cells].astype(np.int64))
         _shuffle(within, tokens)
-        yield Batch(np.diff(within), tokens)
+        if last - first > 1 or len(tokens) <= BATCH_SIZE:
+            yield Batch(np.diff(within), tokens)
+            continue
+        for start in range(0, len(tokens), BATCH_SIZE):
+            part = tokens[start : start + BATCH_SIZE].copy()
+            yield Batch(np.array([len(part)]), part, is_open=start + len(part) < len(tokens))
+        del tokens  # before the next document's are made
 
 
 @kernel

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from hpcml.data import corpus
-from hpcml.data.batch import Lexicon
+from hpcml.data.build_memory import MeasuredReading
 from hpcml.data.corpus import Corpus
 from hpcml.data.inputs import Input
 from hpcml.data.output import replacing, shared_folder
@@ -19,11 +19,10 @@ from hpcml.errors import InputError
 from hpcml.kernels import ragged
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.strings import MISSING, Numbering, Strings
-from hpcml.parallel import resources
+from hpcml.parallel.budget import Budget, release_freed_memory
 from hpcml.parallel.world import World
 
-_SPOOL_MEMORY = 2**25
-_FIXED_BYTES, _WORD_BYTES = 270 * 2**20, 300
+_SPOOL_MEMORY = 2**24
 
 
 class _Part:
@@ -31,39 +30,38 @@ class _Part:
 
     def __init__(self, given: Input, spool: IO[bytes]) -> None:
         self._given, self._spool = given, spool
-        self._batches: list[tuple[int, bool]] = []  # the source, and whether there are ids
+        self._batches: list[tuple[int, bool, bool]] = []  # the source, has ids, and is open
         self.documents: Counter[int] = Counter()  # by source
-        self.longest = 0
+        self._combiner = Combiner()
 
-    def read(self, world: World, budget: int) -> WordCounts:
-        settings = self._given.settings
-        lexicon, combiner = Lexicon(settings.pretokenized, settings.separator), Combiner()
-        for index, begin, end in self._given.parts(world):
-            for batch in self._given.sources[index].batches(begin, end, lexicon):
-                _check_memory(lexicon.words.size, budget)
-                combiner.add(batch, lexicon.words.size)
-                self.documents[index] += len(batch.lengths)
-                self.longest = max(self.longest, int(batch.lengths.max(initial=0)))
-                self._batches.append((index, batch.ids is not None))
-                for array in (batch.lengths, batch.tokens, *Strings.of(batch.ids or ())):
-                    np.save(self._spool, array, allow_pickle=False)
-        return combiner.counts(lexicon.words.strings(), world.rank)
+    def read(self, reading: MeasuredReading, world: World) -> None:
+        for index, batch in reading.batches(world):
+            self._combiner.add(batch, reading.lexicon.words.size)
+            ended = len(batch.lengths) - batch.is_open
+            self.documents[index] += ended
+            self._batches.append((index, batch.ids is not None, batch.is_open))
+            for array in (batch.lengths, batch.tokens, *Strings.of((batch.ids or ())[:ended])):
+                np.save(self._spool, array, allow_pickle=False)
+
+    def counts(self, words: Strings, rank: int) -> WordCounts:
+        return self._combiner.counts(words, rank)
 
     def batches(self, word_ids: np.ndarray, before: Counter[int]) -> Iterator[Any]:
         """For `append_documents`. Earlier ranks have read `before` documents of each source."""
         self._spool.seek(0)
-        for index, has_ids in self._batches:
+        for index, has_ids, is_open in self._batches:
             lengths, tokens, *ids = (np.load(self._spool) for _ in range(4))
+            ended = len(lengths) - is_open
             if not has_ids:
                 prefix = (
                     f"{self._given.sources[index].name}:" if len(self._given.sources) > 1 else ""
                 )
-                rows = range(before[index] + 1, before[index] + len(lengths) + 1)
+                rows = range(before[index] + 1, before[index] + ended + 1)
                 ids = list(Strings.of(f"{prefix}{row}" for row in rows))
-            before[index] += len(lengths)
+            before[index] += ended
             starts = ragged.starts_of(lengths)
             _translate(starts, tokens, word_ids)
-            yield Strings(*ids), starts, tokens[: starts[-1]]
+            yield Strings(*ids), starts[: ended + 1], tokens[: starts[-1]]
 
 
 @kernel
@@ -81,7 +79,12 @@ def build_corpus(
     given: Input, path: Path, world: World, memory: Any = None, allow_empty: bool = False
 ) -> None:
     """Collective. The file is the same for any number of ranks, and appears whole or not at all."""
-    budget = resources.memory_budget(memory, world)
+    _build(given, path, world, memory, allow_empty)
+    release_freed_memory()
+
+
+def _build(given: Input, path: Path, world: World, memory: Any, allow_empty: bool) -> None:
+    reading = MeasuredReading(given, Budget(memory, world))
     with (
         replacing(path, world) as draft,
         tempfile.SpooledTemporaryFile(_SPOOL_MEMORY, dir=str(draft.parent)) as spool,
@@ -89,11 +92,13 @@ def build_corpus(
         part = _Part(given, spool)
         with world.together():
             sieve = Sieve(given.settings, given.words, given.are_counts)
-            local = part.read(world, budget)
+            part.read(reading, world)
+        reading.require(sieve, world)
+        local = part.counts(reading.lexicon.words.strings(), world.rank)
         documents = world.allgather(part.documents)
         n_documents = sum(each.total() for each in documents)
         vocabulary = sieve.choose(reduce_counts(local, world), n_documents, world)
-        longest = max(world.allgather(part.longest))
+        longest = max(world.allgather(reading.longest))
         with world.together():
             _check_limits(vocabulary, longest)
             if not (allow_empty or vocabulary.counts.any()):
@@ -107,12 +112,6 @@ def build_corpus(
         word_ids = Numbering(vocabulary.words).find(local.words.spans())
         before = sum(documents[: world.rank], Counter[int]())
         world.in_turn(lambda: corpus.append_documents(draft, part.batches(word_ids, before)))
-
-
-def _check_memory(words: int, budget: int) -> None:
-    """Tokens stream through, but every distinct word is held."""
-    if (needed := _FIXED_BYTES + _WORD_BYTES * words) > budget:
-        raise resources.too_little(budget, f"the {words:,} distinct words met so far", needed)
 
 
 def _check_limits(vocabulary: Vocabulary, longest: int) -> None:
@@ -135,11 +134,13 @@ def _dropped(tokens_by_reason: dict[str, int]) -> str:
 
 
 @contextmanager
-def as_corpus(given: Input, world: World, near: Path | None = None) -> Iterator[Corpus]:
+def as_corpus(
+    given: Input, world: World, near: Path | None = None, memory: Any = None
+) -> Iterator[Corpus]:
     """Collective. The input as an open corpus: its own file, or one that is built for the while."""
     with shared_folder(world, near) as folder:
         if given.corpus is None:
-            build_corpus(given, folder / "corpus.h5", world, allow_empty=True)
+            build_corpus(given, folder / "corpus.h5", world, memory, allow_empty=True)
         with world.together():
             opened = Corpus(given.corpus or folder / "corpus.h5")
         with closing(opened):

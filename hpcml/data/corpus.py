@@ -60,6 +60,15 @@ class Chunk(NamedTuple):
         return self._replace(starts=ragged.starts_of(kept)[self.starts], words=self.words[kept])
 
 
+class CorpusShape(NamedTuple):
+    """What a job's need of memory follows from."""
+
+    documents: int
+    tokens: int
+    words: int
+    longest: int  # the tokens of one document
+
+
 class Corpus:
     """A corpus file, open for reading. It reads only what is asked for."""
 
@@ -92,6 +101,15 @@ class Corpus:
         if words.view(np.uint32).max(initial=0) >= max(self.n_words, 1):
             raise self._damaged("a token is outside its vocabulary")
         return words
+
+    def lengths(self) -> Iterator[np.ndarray]:
+        """Of all documents, some at a time."""
+        for first in range(0, self.n_documents, CHUNK_TOKENS):
+            yield np.diff(self.starts[first : first + CHUNK_TOKENS + 1])
+
+    def shape(self) -> CorpusShape:
+        longest = max((int(lengths.max()) for lengths in self.lengths()), default=0)
+        return CorpusShape(self.n_documents, self.n_tokens, self.n_words, longest)
 
     def tokens_in(self, documents: range) -> int:
         return int(self.starts[documents.stop] - self.starts[documents.start])
@@ -175,7 +193,10 @@ def create_corpus(path: Path, words: Strings, counts: np.ndarray, about: dict[st
 
 
 def append_documents(path: Path, batches: Iterator[tuple[Strings, np.ndarray, np.ndarray]]) -> None:
-    """Each batch holds ids, the documents' starts, and their word ids."""
+    """Each batch holds ids, the documents' starts, and their word ids.
+
+    Word ids beyond the last start belong to a document that a later batch ends.
+    """
     with writing_hdf5(path) as file:
         for ids, starts, words in batches:
             _append_ragged(file["ids"], "utf8", *ids)

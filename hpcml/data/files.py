@@ -41,7 +41,12 @@ class Cursor(Generic[T]):
     """
 
     def __init__(self, start: Callable[[int], Iterator[tuple[int, T]]]) -> None:
-        self._start, self._reached = start, math.inf
+        self._start = start
+        self.release()
+
+    def release(self) -> None:
+        """Close the stream. The next part starts it again."""
+        self._reached = math.inf
         self._stream: Iterator[tuple[int, T]] = iter(())
         self._next: tuple[int, T] | None = None
 
@@ -60,19 +65,52 @@ class TextFile:
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path, self._stated_encoding = path, encoding
         self._cursor: Cursor[bytes] | None = None
+        # It is told how long a line has grown, before more is read, and may raise.
+        self.check_line: Callable[[int], None] = lambda _: None
 
     def read(self) -> str:
         with self.open() as file:
             return self._checked(file.read())
 
-    def blocks(self, begin: int = 0, end: int | None = None) -> Iterator[bytes]:
-        """Whole lines as UTF-8: those that belong to the file's bytes from `begin` to `end`.
+    def whole_or_in_parts(self) -> str | Iterator[str]:
+        """Its text; or if that is long, its `texts`."""
+        with self.open() as file:
+            start = self._checked(file.read(BLOCK))
+        return start if len(start) < BLOCK else self.texts()
 
+    def blocks(
+        self, begin: int = 0, end: int | None = None, whole_lines: bool = True
+    ) -> Iterator[bytes]:
+        """As UTF-8, the lines that belong to the file's bytes from `begin` to `end`.
+
+        Without `whole_lines`, a long line goes on over several blocks, cut between characters.
         Every reader of a compressed file must unpack it from the start, up to its own part.
         """
+        fragments = self._fragments(begin, end)
+        return _joined_lines(fragments, self.check_line) if whole_lines else fragments
+
+    def first_block(self) -> tuple[bytes, int, bool]:
+        """The first lines, the stored bytes that they take, and whether parts can be sought."""
         with self._reading() as (raw, file, encoding):
-            head = file.peek(4)
-            if file is raw and encoding == "utf-8-sig" and (b"\n" in head or b"\r" not in head):
+            can_seek = _can_seek(raw, file, encoding)
+            text = file.read(BLOCK)
+            return text, max(raw.tell(), 1), can_seek
+
+    def longest_line(self, begin: int, end: int) -> int:
+        """In bytes, with the block that it starts in."""
+        longest = size = 0
+        for block in self._fragments(begin, end):
+            size += len(block)
+            longest, size = max(longest, size), 0 if block.endswith(b"\n") else size
+        return longest
+
+    def release(self) -> None:
+        if self._cursor:
+            self._cursor.release()
+
+    def _fragments(self, begin: int, end: int | None) -> Iterator[bytes]:
+        with self._reading() as (raw, file, encoding):
+            if _can_seek(raw, file, encoding):
                 yield from _plain_blocks(file, begin, math.inf if end is None else end)
                 return
         if end is None:
@@ -80,6 +118,10 @@ class TextFile:
         else:
             self._cursor = self._cursor or Cursor(self._streamed_blocks)
             yield from self._cursor.part(begin, end)
+
+    def texts(self, begin: int = 0, end: int | None = None) -> Iterator[str]:
+        """The lines of `blocks` as text, in parts of bounded length that may end within a line."""
+        return map(self.decoded, self.blocks(begin, end, whole_lines=False))
 
     def lines(self, begin: int = 0, end: int | None = None) -> Iterator[list[str]]:
         """Each of the `blocks` as a list of lines."""
@@ -109,8 +151,10 @@ class TextFile:
     def as_utf8(self) -> Iterator[Path]:
         """A plain copy, so that a library's reader takes the same files as hpcml's own."""
         with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy:
-            for lines in self.lines():
-                copy.write("\n".join(lines) + "\n")
+            last = "\n"
+            for last in self.texts():
+                copy.write(last)
+            copy.write("" if last.endswith("\n") else "\n")
             copy.flush()
             yield Path(copy.name)
 
@@ -136,11 +180,14 @@ class TextFile:
             ) from None
 
     def _streamed_blocks(self, _: int) -> Iterator[tuple[int, bytes]]:
-        """Each with how far the stored bytes had been read before it."""
+        """Each with how far the stored bytes had been read before its first line."""
         with self._reading() as (raw, file, encoding):
             text, place, last = io.TextIOWrapper(file, encoding), 0, self.path.stat().st_size - 1
             while block := text.read(BLOCK):
-                yield place, (block + text.readline()).encode()
+                block += text.readline(BLOCK)
+                yield place, block.encode()
+                while not block.endswith("\n") and (block := text.readline(BLOCK)):
+                    yield place, block.encode()
                 place = min(raw.tell(), last)
 
     def _error_at(self, begin: int, before: int, index: int, problem: str) -> InputError:
@@ -173,11 +220,44 @@ class TextFile:
         )
 
 
-def _plain_blocks(file: IO[bytes], begin: int, end: float) -> Iterator[bytes]:
-    """The lines that start within a range of the bytes."""
+def _can_seek(raw: Any, file: Any, encoding: str) -> bool:
+    """Whether the stored bytes are UTF-8, with lines that end in a newline."""
+    head = file.peek(4)
+    return file is raw and encoding == "utf-8-sig" and (b"\n" in head or b"\r" not in head)
+
+
+def _plain_blocks(file: io.BufferedReader, begin: int, end: float) -> Iterator[bytes]:
+    """The lines that start within a range of the bytes. A long one takes several blocks."""
     file.seek(max(begin - 1, 0))
     while begin and file.readline(BLOCK)[-1:] not in (b"\n", b""):
         pass
     while (place := file.tell()) < end and (block := file.read(int(min(BLOCK, end - place)))):
-        block += b"" if block.endswith(b"\n") else file.readline()
+        block += b"" if block.endswith(b"\n") else _more_of_line(file)
         yield block if place else block.removeprefix(codecs.BOM_UTF8)
+        while not block.endswith(b"\n") and (block := _more_of_line(file)):
+            yield block
+
+
+def _more_of_line(file: io.BufferedReader) -> bytes:
+    """About a block. It never ends within a character, or between a return and a newline."""
+    part = file.readline(BLOCK)
+    for _ in range(4):
+        following = file.peek(1)[:1]
+        if not part.endswith(b"\n") and (following == b"\n" or b"\x80" <= following < b"\xc0"):
+            part += file.read(1)
+    return part
+
+
+def _joined_lines(blocks: Iterator[bytes], check: Callable[[int], None]) -> Iterator[bytes]:
+    """Blocks that end within a line are joined to those that follow."""
+    parts, size = [], 0
+    for block in blocks:
+        parts.append(block)
+        size += len(block)
+        if len(parts) > 1:
+            check(size)
+        if block.endswith(b"\n"):
+            yield b"".join(parts)
+            parts, size = [], 0
+    if parts:
+        yield b"".join(parts)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 
 from hpcml.data.batch import Source
+from hpcml.data.corpus import CorpusShape
 from hpcml.data.paths import agreed_paths, check_paths, files_within, share
 from hpcml.data.readers import format_of, open_file
 from hpcml.data.readers.bags import Bags
@@ -35,6 +36,8 @@ class Input:
     are_counts: bool = False  # so its words are kept as they are
     shared: bool = True  # whether all ranks have the same sources, or each its own
     stamp: str | None = None  # the same as long as the files and settings are
+    # The budget that the rest of the job takes, so that a refusal of the build can cover it.
+    need_after: Callable[[CorpusShape], int] | None = None
 
     def parts(self, world: World) -> Iterator[tuple[int, int, int]]:
         """This rank's sources by index, each with the range of its size that the rank reads."""

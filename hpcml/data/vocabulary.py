@@ -46,7 +46,7 @@ class Combiner:
     def add(self, batch: Batch, n_words: int) -> None:
         self._make_room(n_words)
         _count(batch.lengths, batch.tokens, self.documents, self._counts)
-        self.documents += len(batch.lengths)
+        self.documents += len(batch.lengths) - batch.is_open
 
     def counts(self, words: Strings, rank: int) -> WordCounts:
         self._make_room(words.size())
@@ -130,14 +130,24 @@ class Sieve:
             found.words.take(order[:limit]), found.tokens[order[:limit]], dict(dropped)
         )
 
+    def most_kept(self, distinct: int, tokens: int) -> int:
+        """A bound on the vocabulary of an input with so many distinct words and tokens."""
+        if self._given is not None:
+            return self._given.size()
+        return min(
+            distinct, tokens // self._min_count(tokens), self._settings.max_words or distinct
+        )
+
+    def _min_count(self, tokens: int) -> int:
+        usual = 1 if self._as_given else min(1 + tokens // _TOKENS_PER_MIN_COUNT, 5)
+        return self._settings.min_count or usual
+
     def _reasons(self, owned: WordCounts, documents: int, tokens: int) -> dict[str, np.ndarray]:
         settings, spans = self._settings, owned.words.spans()
         if self._given is not None:
             return {"outside the vocabulary": Numbering(self._given).find(spans) == MISSING}
-        min_count, min_length = min(1 + tokens // _TOKENS_PER_MIN_COUNT, 5), 2
-        if self._as_given:
-            min_count = min_length = 1
-        min_count, min_length = settings.min_count or min_count, settings.min_length or min_length
+        min_count = self._min_count(tokens)
+        min_length = settings.min_length or (1 if self._as_given else 2)
         characters, letters = self._tokenizer.measure(owned.words)
         return {
             "stop words": self._stop_words.find(spans) != MISSING,

@@ -12,13 +12,13 @@ from hpcml.data.output import write_in_rank_order
 from hpcml.kernels.rows import SparseRows
 from hpcml.kernels.tally import Tally
 from hpcml.lda.inference import infer
+from hpcml.lda.memory import BATCH_VALUES
 from hpcml.lda.saved import SavedTopics, saved_topics
 from hpcml.lda.shares import Shares
 from hpcml.lda.tokens import count_rows
 from hpcml.parallel.world import World
 
 ALL_SHARES_UP_TO, DEFAULT_TOP = 1000, 20
-_BATCH_VALUES = 2**21
 
 Located = tuple[range, Shares]  # documents, and their shares
 
@@ -50,7 +50,7 @@ def training_shares(model: SavedTopics, corpus: Corpus, span: range) -> Iterator
 
 def in_batches(located: Iterable[Located], width: int) -> Iterator[Located]:
     """Small enough to be written out with `width` values for each document."""
-    size = max(_BATCH_VALUES // width, 1)
+    size = max(BATCH_VALUES // width, 1)
     for documents, shares in located:
         for first in range(0, len(documents), size):
             yield documents[first : first + size], shares.part(first, first + size)

@@ -8,25 +8,38 @@ from typing import IO, Any
 import numpy as np
 
 from hpcml.data import results
-from hpcml.data.corpus import Corpus
+from hpcml.data.corpus import Corpus, CorpusShape
 from hpcml.data.output import write_in_rank_order
 from hpcml.errors import InputError
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows
+from hpcml.lda.counts import BATCH_CELLS
 from hpcml.lda.document_shares import document_counts, in_batches, training_shares, write_shares
+from hpcml.lda.memory import Footprint
 from hpcml.lda.saved import SavedTopics
+from hpcml.parallel.budget import Budget
 from hpcml.parallel.world import World
 from hpcml.runs.on_text import corpus_of
 
 MAX_DENSE_CELLS = 2**30
 _TOPIC_KEYS = 20
+_PAIR_BYTES = 80  # of a count, as it is turned into text
 
 
-def export(model: SavedTopics, name: str, path: Path | None, top: int | None, world: World) -> None:
+def export(
+    model: SavedTopics,
+    name: str,
+    path: Path | None,
+    top: int | None,
+    world: World,
+    memory: Any = None,
+) -> None:
     """Collective."""
     with world.together():
         if name == "mallet-state" and not (path and path.suffix == ".gz"):
             raise InputError("MALLET's state is gzipped. Give -o a name that ends in .gz.")
     with closing(corpus_of(model.run)) as corpus:
+        need = _need(model, name, world.on_root(corpus.shape))
+        Budget(memory, world).require(need, f"this model as {name}")
         exporter = _Exporter(model, corpus, world)
         by_lines = {
             "mallet-counts": exporter.mallet_counts,
@@ -44,6 +57,30 @@ def export(model: SavedTopics, name: str, path: Path | None, top: int | None, wo
             write_in_rank_order(path, world, exporter.pyldavis)
         else:
             exporter.write(path, by_lines[name]())
+
+
+def _need(model: SavedTopics, name: str, shape: CorpusShape) -> int:
+    """The budget that writing a format takes."""
+    footprint = Footprint(model)
+    if name == "mallet-topic-keys":
+        return footprint.of_top_words(_TOPIC_KEYS)
+    if name in ("shares", "mallet-doc-topics", "pyldavis"):
+        need = footprint.of_model() + footprint.of_writing(shape) + footprint.of_chunks(shape)
+        need += footprint.of_inference(shape) if model.run.manifest["fixed"]["holdout"] else 0
+        dense = model.n_topics * (20 * shape.words + 8 * shape.documents)
+        is_dense = name == "pyldavis" and _dense_cells(model, shape.documents) <= MAX_DENSE_CELLS
+        widest = int(np.diff(model.vocabulary.starts).max())
+        return need + is_dense * (dense + shape.words * (64 + 4 * widest))
+    spelled = int(np.diff(model.vocabulary.starts) @ model.word_counts) / model.word_counts.sum()
+    token_bytes = {"mallet-counts": 0, "mallet-state": 200 + 4 * spelled}.get(
+        name, 50 + 4 * spelled
+    )
+    cells = min(BATCH_CELLS, model.snapshot.rows("word_cells"))
+    return footprint.of_model() + max(footprint.of_chunks(shape, token_bytes), _PAIR_BYTES * cells)
+
+
+def _dense_cells(model: SavedTopics, documents: int) -> int:
+    return model.n_topics * (len(model.word_counts) + documents)
 
 
 def _pairs(rows: SparseRows, by_count: bool = False) -> Any:
@@ -173,7 +210,7 @@ class _Exporter:
     def pyldavis(self, file: IO[bytes]) -> None:
         """The arguments of pyLDAvis.prepare, as a .npz file. The root alone writes them."""
         model, corpus = self._model, self._corpus
-        if (cells := model.n_topics * (corpus.n_words + corpus.n_documents)) > MAX_DENSE_CELLS:
+        if (cells := _dense_cells(model, corpus.n_documents)) > MAX_DENSE_CELLS:
             raise InputError(
                 f"pyLDAvis would need {cells:,} dense values, and the limit is 2^30. "
                 "Use `hpcml lda report`."

@@ -1,11 +1,14 @@
 """What a training job settles before it starts: its documents, its sampler and its plan."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from hpcml.data.corpus import Corpus
+from hpcml.data.corpus import Corpus, CorpusShape
+from hpcml.data.inputs import Input
 from hpcml.errors import InputError
 from hpcml.lda.documents import Documents
-from hpcml.lda.plan import Load, make_plan
+from hpcml.lda.plan import Load, ModelSize, least_budget, make_plan
 from hpcml.lda.polya import Histogram
 from hpcml.lda.samplers import SAMPLERS, Sampler, sampler_named
 from hpcml.lda.samplers.entries import entry_dtype
@@ -50,6 +53,24 @@ class Job:
             )
         blocks, padding = self.plan.blocks, load.padding
         self.parts = [self.documents.part(index, blocks, padding) for index in range(blocks)]
+
+
+def with_need_of_training(given: Input, settings: LdaSettings, world: World) -> Input:
+    """So that if the input's words do not fit in memory, the refusal covers the training too."""
+
+    def need(shape: CorpusShape) -> int:
+        """Collective."""
+        threads = min(settings.threads or 1024, resources.cores_per_rank(world))
+        tokens = min(shape.tokens // world.size + shape.longest, shape.tokens) or 1
+        documents = shape.documents // world.size + 1
+        lengths = Histogram.of(np.array([shape.longest]))
+        with world.together():
+            sampler = sampler_named(choose_sampler(settings, lengths))
+        load = load_of(sampler, tokens, documents, settings.topics, shape.longest)
+        model = ModelSize.at_most(shape, settings.topics, world.size)
+        return least_budget(load, model, threads, world.size)
+
+    return replace(given, need_after=need)
 
 
 def load_of(sampler: Sampler, tokens: int, documents: int, n_topics: int, longest: int) -> Load:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcml.data.corpus import CorpusShape
 from hpcml.parallel.ownership import owners_of
-from hpcml.parallel.resources import FIXED_BYTES, too_little
+from hpcml.parallel.resources import FIXED_BYTES, TooLittleMemory
 from hpcml.parallel.stores import CountStore
 
 MAX_BLOCK_BYTES = 2**31  # places within a block have 32 bits
@@ -41,38 +42,67 @@ class Plan(NamedTuple):
     slice_cells: int  # that may be fetched at once
 
 
+class ModelSize(NamedTuple):
+    words: int
+    topics: int
+    bytes: int  # of the largest share
+    cells: int  # the most that can be nonzero
+    longest_row: int
+
+    @classmethod
+    def of(cls, word_counts: np.ndarray, n_topics: int, ranks: int) -> "ModelSize":
+        cells = np.minimum(word_counts, n_topics)
+        share = model_bytes(word_counts, n_topics, ranks)
+        return cls(len(word_counts), n_topics, share, int(cells.sum()), int(cells.max()))
+
+    @classmethod
+    def at_most(cls, shape: CorpusShape, n_topics: int, ranks: int) -> "ModelSize":
+        """Whatever the words' counts are."""
+        numbers = min(2 * shape.tokens, shape.words * n_topics)
+        share = (4 * numbers + 12 * shape.words) // ranks + 4 * n_topics
+        cells = min(shape.tokens, shape.words * n_topics)
+        return cls(shape.words, n_topics, share, cells, min(shape.tokens, n_topics))
+
+
 def make_plan(
     budget: int, load: Load, word_counts: np.ndarray, n_topics: int, threads: int, ranks: int
 ) -> Plan:
     """Raises an InputError, with the least budget that would do, if this one cannot."""
-    n_words = len(word_counts)
-    model = model_bytes(word_counts, n_topics, ranks)
-    fixed = FIXED_BYTES + model + n_words * _WORD_BYTES + 2 * load.document_bytes
-    fixed += n_topics * (_TOPIC_BYTES + threads * _TOPIC_BYTES_PER_THREAD)
-    cells = int(np.minimum(word_counts, n_topics).sum())
-    longest_row = _CELL_BYTES * min(int(word_counts.max()), n_topics)
-
-    def fit(free: int) -> Plan | None:
-        for capacity, blocks in _layouts(free, load, cells, n_words, threads):
-            in_round = load.tokens if capacity == blocks else load.tokens * capacity // (2 * blocks)
-            deltas = _DELTA_BYTES * min(2 * in_round, cells)
-            whole = _CELL_BYTES * cells + _ROW_BYTES * n_words + deltas
-            room = free - capacity * _block_bytes(load, blocks, n_words) - longest_row
-            # A slice may have twice its share of the cells: see `slices_of`.
-            if room * _MAX_SLICES >= 2 * whole:
-                slices = 1 if whole <= room else math.ceil(2 * whole / room)
-                if ranks > 1:
-                    slices = max(slices, min(load.tokens // _SLICE_TOKENS, _OVERLAPPING_SLICES))
-                return Plan(blocks, capacity, slices, room // _CELL_BYTES)
-        return None
-
-    plan = fit(budget - fixed)
+    model = ModelSize.of(word_counts, n_topics, ranks)
+    plan = _fit(budget - _fixed_bytes(load, model, threads), load, model, threads, ranks)
     if plan is None:
-        least = 2**20
-        while fit(least) is None:
-            least += least // 16
-        raise too_little(budget, "this model", fixed + least, "use more hosts or fewer topics")
+        least = least_budget(load, model, threads, ranks)
+        raise TooLittleMemory(budget, "this model", least, "use more hosts or fewer topics")
     return plan
+
+
+def least_budget(load: Load, model: ModelSize, threads: int, ranks: int) -> int:
+    free = 2**20
+    while _fit(free, load, model, threads, ranks) is None:
+        free += free // 16
+    return _fixed_bytes(load, model, threads) + free
+
+
+def _fixed_bytes(load: Load, model: ModelSize, threads: int) -> int:
+    """What does not depend on the plan."""
+    fixed = FIXED_BYTES + model.bytes + model.words * _WORD_BYTES + 2 * load.document_bytes
+    return fixed + model.topics * (_TOPIC_BYTES + threads * _TOPIC_BYTES_PER_THREAD)
+
+
+def _fit(free: int, load: Load, model: ModelSize, threads: int, ranks: int) -> Plan | None:
+    for capacity, blocks in _layouts(free, load, model.cells, model.words, threads):
+        in_round = load.tokens if capacity == blocks else load.tokens * capacity // (2 * blocks)
+        deltas = _DELTA_BYTES * min(2 * in_round, model.cells)
+        whole = _CELL_BYTES * model.cells + _ROW_BYTES * model.words + deltas
+        room = free - capacity * _block_bytes(load, blocks, model.words)
+        room -= _CELL_BYTES * model.longest_row
+        # A slice may have twice its share of the cells: see `slices_of`.
+        if room * _MAX_SLICES >= 2 * whole:
+            slices = 1 if whole <= room else math.ceil(2 * whole / room)
+            if ranks > 1:
+                slices = max(slices, min(load.tokens // _SLICE_TOKENS, _OVERLAPPING_SLICES))
+            return Plan(blocks, capacity, slices, room // _CELL_BYTES)
+    return None
 
 
 def model_bytes(word_counts: np.ndarray, n_topics: int, ranks: int) -> int:

@@ -13,20 +13,28 @@ from hpcml.kernels.compile import kernel
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows, cells_of
 from hpcml.lda.coherence import coherence
 from hpcml.lda.document_shares import document_counts
+from hpcml.lda.memory import Footprint
 from hpcml.lda.saved import SavedTopics
 from hpcml.lda.shares import offer
+from hpcml.parallel.budget import Budget
 from hpcml.parallel.world import World
 from hpcml.runs.on_text import corpus_of
 
 MAX_TOPICS = 20_000
 _WORDS, _DOCUMENTS, _EXCERPT_TOKENS = 15, 3, 24
+_TOPIC_BYTES = 6000  # of one that is shown, as objects and as text
 _SHRINKAGE = 50  # tokens added to each length, so that a two-word document is not a topic's best
 
 
-def write_report(model: SavedTopics, path: Path | None, world: World) -> None:
+def write_report(model: SavedTopics, path: Path | None, world: World, memory: Any = None) -> None:
     """Collective."""
     shown = np.argsort(-model.totals, kind="stable")[:MAX_TOPICS]
     with closing(corpus_of(model.run)) as corpus:
+        footprint, shape = Footprint(model), world.on_root(corpus.shape)
+        need = (
+            footprint.of_top_words(_WORDS) + footprint.of_chunks(shape) + _TOPIC_BYTES * len(shown)
+        )
+        Budget(memory, world).require(need, "this report")
         span = corpus.part(world.rank, world.size)
         npmi = coherence(model, corpus.chunks(span), world)
         best = _best_documents(model, corpus, span, shown, world)

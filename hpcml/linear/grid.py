@@ -12,6 +12,8 @@ from hpcml.linear.losses import add_losses
 from hpcml.linear.settings import LOSSES
 from hpcml.parallel.world import World
 
+_MARGINS = 2**21  # at a time
+
 
 class Grid(NamedTuple):
     """Vectors over the models. Those of one pair of penalties follow one another."""
@@ -39,11 +41,13 @@ class Grid(NamedTuple):
 
     def mean_losses(self, project: Projection, batches: list[Examples], world: World) -> np.ndarray:
         """Collective. For each pair."""
-        sums = np.zeros(self.size + 1)
+        sums, step = np.zeros(self.size + 1), _MARGINS // self.size + 1
 
         def add() -> None:
             for batch in batches:
-                add_losses(self.loss, project(batch.matrix), batch, self.positives, sums)
+                for first in range(0, batch.matrix.rows, step):
+                    part = batch.part(first, first + step)
+                    add_losses(self.loss, project(part.matrix), part, self.positives, sums)
                 sums[-1] += batch.weights.sum()
 
         world.compute([add])

@@ -1,11 +1,13 @@
 """One rank's part in training with a solver that holds its rows."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from hpcml.data.tabular.inputs import TableInput
 from hpcml.data.tabular.projection import Projection
+from hpcml.data.tabular.records import Records
 from hpcml.data.tabular.rows import Examples, Rows
 from hpcml.errors import InputError
 from hpcml.kernels.random import key_of, uniform
@@ -28,19 +30,18 @@ class BatchLearner:
 
     def __init__(self, job: TableJob, settings: LinearSettings, other: TableInput | None) -> None:
         self._world = world = job.world
-        batches = job.convert(job.load(), job.examples)
-        self._grid = grid = Grid.of(vars(settings), job.encoding.classes)
-        self._validation = job.convert(job.validation(other), job.examples) if other else None
-        holdout = _GRID_HOLDOUT * settings.is_grid if settings.holdout is None else settings.holdout
-        if holdout and not other:
+        self._grid, loaded, held_out = load_within_memory(job, settings, other)
+        batches, grid = job.convert(loaded, job.examples), self._grid
+        self._validation = job.convert(held_out, job.examples) if other else None
+        if holdout := _holdout_of(settings, other):
             self._validation = self._hold_out(batches, holdout, settings.seed)
         self._rows = rows = Rows(batches, job.encoding.width, world, job.threads)
         self.items_per_step = rows.count
 
-        name = job.training.chosen.setdefault("solver", _solver_for(settings, rows))
-        held = 8 * SOLVERS[name].numbers_held(rows.width, grid.size, job.threads)
-        with world.together():
-            job.need_memory(held, f"--solver {name} with {rows.width:,} features")
+        name = job.training.chosen.setdefault(
+            "solver", _solver_for(settings, rows.width, rows.is_dense)
+        )
+        job.require_for_examples(partial(_bytes_held, job, settings, holdout), rows.width)
         self._objective = Objective(rows, grid, settings.intercept)
         self._solver = SOLVERS[name](self._objective, settings)
         self._first_values = self._objective.values(self._objective.zeros())
@@ -103,8 +104,34 @@ class BatchLearner:
         return Projection([(self._rows.features, plain[:, :-1].T)], plain[:, -1])
 
 
-def _solver_for(settings: LinearSettings, rows: Rows) -> str:
+def load_within_memory(
+    job: TableJob, settings: LinearSettings, other: TableInput | None
+) -> tuple[Grid, list[Records], list[Records]]:
+    """Collective. The models, and this rank's rows to train and to validate on; or a refusal."""
+    loaded = job.load()
+    grid = Grid.of(vars(settings), job.encoding.classes)
+    validation = job.validation(other)
+    job.require_for_examples(partial(_bytes_held, job, settings, _holdout_of(settings, other)))
+    return grid, loaded, validation
+
+
+def _holdout_of(settings: LinearSettings, other: TableInput | None) -> float:
+    share = _GRID_HOLDOUT * settings.is_grid if settings.holdout is None else settings.holdout
+    return 0 if other else share
+
+
+def _bytes_held(
+    job: TableJob, settings: LinearSettings, holdout: float, features: int, is_dense: bool
+) -> float:
+    """Beside the rows: the solver's vectors, and a copy of the rows that are held out."""
+    solver = SOLVERS[job.training.chosen.get("solver") or _solver_for(settings, features, is_dense)]
+    models = Grid.of(vars(settings), job.encoding.classes).size
+    numbers = solver.numbers_held(features, models, job.threads, settings)
+    return 8 * numbers + holdout * job.extent.encoded_bytes(job.encoding)
+
+
+def _solver_for(settings: LinearSettings, features: int, is_dense: bool) -> str:
     if settings.solver != "auto":
         return settings.solver
     is_ridge = settings.loss == "squared" and not np.any(settings.l1)
-    return "exact" if is_ridge and rows.width <= _EXACT_UP_TO[rows.is_dense] else "lbfgs"
+    return "exact" if is_ridge and features <= _EXACT_UP_TO[is_dense] else "lbfgs"

@@ -14,7 +14,7 @@ from hpcml.linear.losses import SQUARED, probabilities
 from hpcml.runs.on_tables import SavedOfTable
 from hpcml.runs.snapshots import Snapshot
 
-_BATCH_ROWS = 2**20
+_BATCH_WEIGHTS = 2**17
 
 
 class SavedLinear(SavedOfTable):
@@ -47,8 +47,9 @@ class SavedLinear(SavedOfTable):
         )
         results.write_rows(file, [Strings.of(["(intercept)"]), *self.projection.offsets[:, None]])
         for features, weights in self.projection.parts:
-            for first in range(0, len(features), _BATCH_ROWS):
-                rows = first + np.flatnonzero(weights[first : first + _BATCH_ROWS].any(axis=1))
+            step = max(_BATCH_WEIGHTS // self._grid.outputs, 1024)
+            for first in range(0, len(features), step):
+                rows = first + np.flatnonzero(weights[first : first + step].any(axis=1))
                 names = Strings.of(self.encoding.names(features[rows]))
                 results.write_rows(file, [names, *weights[rows].T])
 
@@ -56,7 +57,9 @@ class SavedLinear(SavedOfTable):
         return self.projection(self.encoding.matrix(records))
 
     def scorer(self) -> Predictor:
-        return Predictor(self.encoding, ["margin"] * self._grid.outputs, self.margins)
+        return Predictor(
+            self.encoding, ["margin"] * self._grid.outputs, self.margins, self.projection.nbytes
+        )
 
     def predictor(self) -> Predictor:
         def outputs(records: Records) -> np.ndarray:
@@ -65,4 +68,6 @@ class SavedLinear(SavedOfTable):
                 margins if self._grid.loss == SQUARED else probabilities(self._grid.loss, margins)
             )
 
-        return Predictor(self.encoding, output_names(self.encoding), outputs)
+        return Predictor(
+            self.encoding, output_names(self.encoding), outputs, self.projection.nbytes
+        )

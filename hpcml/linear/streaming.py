@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcml.data.files import is_packed
+from hpcml.data.tabular.extent import Extent
 from hpcml.data.tabular.inputs import TableInput
 from hpcml.data.tabular.projection import Projection
 from hpcml.data.tabular.records import Records, tell
@@ -30,7 +31,7 @@ from hpcml.runs.snapshots import Snapshot, Stream, replicated
 
 _SAMPLE_BYTES, _SAMPLE_PLACES = 2**18, 4
 _RUN_ROWS = 100
-_SCAN_ROWS = 2**20
+_SCAN_CELLS = 2**19  # features times models, at a time
 _SCALING = tuple(f"scaling_{name}" for name in Scaling._fields)
 _HOPELESS = 10  # a mean loss, in the scaled units, in which predicting zero costs 1 or less
 
@@ -65,14 +66,15 @@ class StreamLearner:
         )
         sample = self._settle_encoding()
         self._grid = Grid.of(vars(settings), job.encoding.classes)
-        self._validation = job.convert(job.validation(other), job.examples) if other else []
+        validation = job.validation(other)
+        self._require_memory(sample)
+        self._validation = job.convert(validation, job.examples)
+        self._scan_rows = _SCAN_CELLS // self._grid.size + 1
         self._scaling = Scaling(*map(resumed.read, _SCALING)) if resumed else self._measure(sample)
         self._rules = ftrl.rules_of(self._grid, settings.step_size * self._scaling.rate)
 
         self._intercept_key = np.array([job.encoding.width])
         shard, width = Shard(job.encoding.width + 1, world.rank, world.size), 2 * self._grid.size
-        with world.together():
-            job.need_memory(4 * width * shard.size, f"its share of {job.encoding.width:,} slots")
         self._store = DenseStore(shard.size, width, np.float32)
         self._table = Table(exchange, shard, self._store, settings.lockstep)
         # Each model's loss on rows before it saw them, and those rows' weight.
@@ -100,8 +102,36 @@ class StreamLearner:
                 sample += job.given.read(pieces, job.layout, lambda records: records, world, 1)
         is_enough = job.layout.kind != "libsvm" and self._settings.categories != "one-hot"
         if not (is_enough and job.try_encoding(sample)):
-            job.settle_encoding(job.given.own_pieces(world, job.threads), None, hashed=True)
+            job.settle_encoding(None, hashed=True)
         return sample
+
+    def _require_memory(self, sample: list[Records]) -> None:
+        """For the rank's share of the state, the validation rows, and the batches on their way.
+
+        A batch's size is part of the model, so it cannot follow the budget.
+        """
+        job, encoding, models = self._job, self._job.encoding, self._grid.size
+        reading, seen = job.reading(job.given), Extent()
+        for records in sample:
+            seen.add(records)
+        cells_a_row = max(self._world.allgather(seen.encoded_cells(encoding) / max(seen.rows, 1)))
+        piece_bytes = max(piece.end - piece.begin for piece in self._itinerary.pieces)
+        rows = max(
+            (each.rows * max(each.grain, piece_bytes) for each in reading.densities), default=0
+        )
+
+        def features_in(cells: float) -> float:
+            return min(cells or encoding.width, encoding.width)
+
+        copies = 3 if self._world.size == 1 else 6  # of a batch's state, with its deltas
+        held = 8 * models * (encoding.width // self._world.size + 1)
+        held += int(features_in(rows * cells_a_row) * (64 + 8 * copies * models))
+        if (validation := job.validation_extent).rows:
+            cells = validation.encoded_cells(encoding)
+            held += validation.encoded_bytes(encoding) + 16 * cells
+            held += int(features_in(cells) * 8 * (1 + models))
+        what = f"{models:,} model(s) of {encoding.width:,} slots"
+        job.require(held, what, reading.working_bytes(piece_bytes))
 
     def _measure(self, sample: list[Records]) -> Scaling:
         job, settings = self._job, self._settings
@@ -178,18 +208,18 @@ class StreamLearner:
         if world.is_root:
             self._progress = snapshot.read("progress")
         total = snapshot.rows("features")
-        for first in range(0, total, _SCAN_ROWS * world.size):
-            begin = min(first + world.rank * _SCAN_ROWS, total)
+        for first in range(0, total, self._scan_rows * world.size):
+            begin = min(first + world.rank * self._scan_rows, total)
             parts = [
-                snapshot.read(name, begin, min(begin + _SCAN_ROWS, total))
+                snapshot.read(name, begin, min(begin + self._scan_rows, total))
                 for name in ("features", "state")
             ]
             self._table.add(parts[0], DenseRows(parts[1]))
 
     def _touched(self) -> Iterator[np.ndarray]:
         """The local numbers of the rows that have learned anything, in batches."""
-        for first in range(0, len(self._store.values), _SCAN_ROWS):
-            pairs = self._store.values[first : first + _SCAN_ROWS].view(np.uint64)
+        for first in range(0, len(self._store.values), self._scan_rows):
+            pairs = self._store.values[first : first + self._scan_rows].view(np.uint64)
             yield first + np.flatnonzero(pairs[:, 0] if pairs.shape[1] == 1 else pairs.any(axis=1))
 
     def _plain(self, keys: np.ndarray, state: np.ndarray) -> np.ndarray:
@@ -200,7 +230,11 @@ class StreamLearner:
         )
 
     def _weights(self, keys: np.ndarray) -> np.ndarray:
-        return self._plain(keys, self._table.get(keys).values)
+        weights = np.empty((len(keys), self._grid.size))
+        for first in range(0, len(keys), self._scan_rows):
+            some = keys[first : first + self._scan_rows]
+            weights[first : first + len(some)] = self._plain(some, self._table.get(some).values)
+        return weights
 
     def _intercepts(self) -> np.ndarray:
         scaling, (centre, unit, *_) = self._scaling, self._scaling.units

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from hpcml.data.tabular.extent import Extent
 from hpcml.data.tabular.inputs import TableInput
 from hpcml.errors import InputError
 from hpcml.linear.itinerary import Itinerary
-from hpcml.linear.learner import BatchLearner
+from hpcml.linear.learner import BatchLearner, load_within_memory
 from hpcml.linear.settings import LinearSettings
 from hpcml.linear.streaming import StreamLearner
-from hpcml.parallel.resources import blas_threads
+from hpcml.parallel.exchange import Exchange
+from hpcml.parallel.resources import TooLittleMemory, blas_threads
 from hpcml.parallel.world import World
 from hpcml.runs import loop
 from hpcml.runs.folder import train_in
@@ -34,7 +36,7 @@ def train(
         job = TableJob(training, given, settings, task_of(settings.loss), world)
         if training.chosen.get("solver", _streaming_solver(job, settings)) == "ftrl":
             training.chosen["solver"], itinerary = "ftrl", Itinerary(job, settings.passes)
-            start = partial(StreamLearner, job, settings, validation, itinerary)
+            start = partial(_start_stream, job, settings, validation, itinerary)
             return loop.train(start, itinerary.steps, training, settings, world, settings)
         with blas_threads(1):
             return loop.train(
@@ -58,8 +60,35 @@ def _streaming_solver(job: TableJob, settings: LinearSettings) -> str | None:
     """`auto` streams what memory cannot hold."""
     if settings.solver != "auto" or not job.given.files or settings.holdout:
         return settings.solver
-    is_large = sum(job.given.sizes) > job.budget * job.world.size / 2
-    if not (is_large or settings.hash_bits >= _STREAM_FROM_BITS):
+    if not _is_too_large(job, settings, job.budget.bytes):
         return None
     job.world.note("Memory may not hold the rows or the model, so they are streamed by ftrl.")
     return "ftrl"
+
+
+def _is_too_large(job: TableJob, settings: LinearSettings, budget: int) -> bool:
+    is_long = sum(job.given.sizes) > budget * job.world.size / 2
+    return is_long or settings.hash_bits >= _STREAM_FROM_BITS
+
+
+def _start_stream(
+    job: TableJob,
+    settings: LinearSettings,
+    validation: TableInput | None,
+    itinerary: Itinerary,
+    exchange: Exchange,
+) -> StreamLearner:
+    try:
+        return StreamLearner(job, settings, validation, itinerary, exchange)
+    except TooLittleMemory as refusal:
+        is_chosen = settings.solver == "auto" and not job.training.resumed
+        if not is_chosen or _is_too_large(job, settings, refusal.least):
+            raise
+        # With the budget that this names `auto` would hold the rows, which may take more still.
+        del job.training.chosen["solver"]
+        job.validation_extent = Extent()
+        try:
+            load_within_memory(job, settings, validation)
+        except TooLittleMemory as other:
+            raise max(refusal, other, key=lambda each: each.least) from None
+        raise

@@ -1,5 +1,6 @@
 """The memory and the cores that a rank may count on."""
 
+import math
 import os
 import platform
 import re
@@ -17,6 +18,7 @@ from hpcml.settings import Size
 
 FIXED_BYTES = 330 * 2**20  # Python, its libraries, the compiler, and a chunk of the input
 USABLE_SHARE = 0.8  # the rest is left to the system and the file cache
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def memory_per_rank(world: World) -> int:
@@ -31,11 +33,18 @@ def memory_budget(wanted: Any, world: World) -> int:
     return int(wanted or memory_per_rank(world))
 
 
-def too_little(budget: int, what: str, least: int, other_mend: str = "") -> InputError:
-    return InputError(
-        f"{Size(budget)} of memory for each rank is too little for {what}. "
-        f"Give at least --memory {Size(least)}{', or ' * bool(other_mend)}{other_mend}."
-    )
+class TooLittleMemory(InputError):
+    """`least` is the budget, in bytes, with which the whole job would work."""
+
+    def __init__(self, budget: int, what: str, least: int, other_fix: str = "") -> None:
+        super().__init__(
+            f"{Size(budget)} of memory for each rank is too little for {what}. "
+            f"Give at least --memory {Size(least)}{', or ' * bool(other_fix)}{other_fix}."
+        )
+        self.least = least
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputError, self.args  # so that it can leave a worker process
 
 
 def usable_threads(wanted: int | None, world: World) -> int:
@@ -77,12 +86,16 @@ def hardware(n_cores: int) -> str:
 
 
 def cores_per_rank(world: World) -> int:
-    """Collective. The fewest cores that any rank has, when ranks on the same cores divide them."""
+    """Collective. The fewest cores that any rank has, when ranks on the same cores divide them.
+
+    The ranks of a host also divide a cgroup's CPU quota.
+    """
     mine = (world.hosts[world.rank], cores())
     sharers = sum(
         host == mine[0] and bool(bound & mine[1]) for host, bound in world.allgather(mine)
     )
-    return min(world.allgather(max(len(mine[1]) // sharers, 1)))
+    quotas = (math.ceil(quota) // world.hosts.count(mine[0]) for quota in _cgroup_cpu_quotas())
+    return min(world.allgather(max(min([len(mine[1]) // sharers, *quotas]), 1)))
 
 
 def divide_cores(world: World) -> None:
@@ -97,16 +110,33 @@ def divide_cores(world: World) -> None:
         os.sched_setaffinity(0, sorted(mine[1])[each * sharers.index(world.rank) :][:each])
 
 
-def _cgroup_limits(
-    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> Iterator[int]:
+def _cgroup_limits(membership: Path = _MEMBERSHIP, root: Path = _CGROUPS) -> Iterator[int]:
+    """On memory, in bytes."""
+    for folder in _cgroup_folders("memory", membership, root):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # no such limit, or "max"
+                yield int((folder / name).read_text())
+
+
+def _cgroup_cpu_quotas(membership: Path = _MEMBERSHIP, root: Path = _CGROUPS) -> Iterator[float]:
+    """In cores, as `docker --cpus` sets them."""
+    for folder in _cgroup_folders("cpu", membership, root):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # no such limit, or "max"
+                text = " ".join((folder / name).read_text() for name in names)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    yield quota / period
+
+
+def _cgroup_folders(controller: str, membership: Path, root: Path) -> Iterator[Path]:
     """Of this process's group and those above it, in cgroup versions 1 and 2."""
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, group = line.split(":", 2)
-        name = "memory.limit_in_bytes" if controllers else "memory.max"
-        for level in (Path(group), *Path(group).parents):
-            with suppress(OSError, ValueError):  # no such limit, or "max"
-                yield int((root / controllers / level.relative_to("/") / name).read_text())
+        if not controllers or controller in controllers.split(","):
+            mount = root / (controllers and controller)
+            mount = mount if mount.exists() else root / controllers
+            yield from (mount / up.relative_to("/") for up in (Path(group), *Path(group).parents))
 
 
 def _slurm_limits() -> Iterator[int]:

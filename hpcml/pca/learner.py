@@ -28,24 +28,20 @@ class PcaLearner:
 
     def __init__(self, job: TableJob, settings: PcaSettings) -> None:
         self._world, self._wanted = job.world, settings.components
-        batches = job.convert(job.load(), job.examples)
+        loaded, model_bytes = job.load(), partial(_bytes_held, job, settings)
+        job.require_for_examples(model_bytes)
+        batches = job.convert(loaded, job.examples)
         self._rows = rows = Rows(batches, job.encoding.width, job.world, job.threads)
-        self.items_per_step, self._moments = rows.count, rows.moments()
-        is_small = rows.width <= max(_COVARIANCE_UP_TO[rows.is_dense], 5 * self._wanted)
-        auto = "covariance" if is_small else "krylov"
-        method = job.training.chosen.setdefault(
-            "method", auto if settings.method == "auto" else settings.method
-        )
-        held = (
-            (5 + 2 * job.threads) * rows.width
-            if method == "covariance"
-            else 2 * Krylov.vectors_held(self._wanted)
-        )
         with job.world.together():
-            self._check()
-            job.need_memory(
-                8 * held * rows.width, f"--method {method} with {rows.width:,} features"
-            )
+            self._check_size()
+        job.require_for_examples(model_bytes, rows.width)
+        self.items_per_step, self._moments = rows.count, rows.moments()
+        with job.world.together():
+            if not np.isfinite(self._moments.variances).all():
+                raise InputError("The values are too large to be squared and summed. Scale them.")
+        method = job.training.chosen["method"] = _method_for(
+            job, settings, rows.width, rows.is_dense
+        )
         self._krylov: Krylov | None = None
         self._found: tuple[np.ndarray, np.ndarray] | None = None
         if method == "krylov":
@@ -53,15 +49,13 @@ class PcaLearner:
             if resumed := job.training.resumed:
                 self._krylov.restore(*map(resumed.read, self._krylov.state()))
 
-    def _check(self) -> None:
+    def _check_size(self) -> None:
         rows, features = self._rows.count, self._rows.width
         if rows < 2 or self._wanted > min(rows, features):
             raise InputError(
                 f"{rows:,} sample(s) with {features:,} feature(s) in use cannot give "
                 f"{self._wanted:,} components. Ask for fewer."
             )
-        if not np.isfinite(self._moments.variances).all():
-            raise InputError("The values are too large to be squared and summed. Scale them.")
 
     def step(self, step: int) -> bool:
         with blas_threads(self._rows.threads):
@@ -113,6 +107,21 @@ class PcaLearner:
         variances, vectors = found
         signs = np.sign(np.take_along_axis(vectors, abs(vectors).argmax(axis=1)[:, None], axis=1))
         return np.maximum(variances, 0), vectors * signs
+
+
+def _method_for(job: TableJob, settings: PcaSettings, features: int, is_dense: bool) -> str:
+    is_small = features <= max(_COVARIANCE_UP_TO[is_dense], 5 * settings.components)
+    auto = "covariance" if is_small else "krylov"
+    return job.training.chosen.get("method", auto if settings.method == "auto" else settings.method)
+
+
+def _bytes_held(job: TableJob, settings: PcaSettings, features: int, is_dense: bool) -> float:
+    """Beside the rows. A decomposition takes five matrices, and each thread sums its own."""
+    if _method_for(job, settings, features, is_dense) == "covariance":
+        return 8 * max(6, 1 + 2 * job.threads) * features**2
+    basis = min(Krylov.vectors_held(settings.components), features)
+    block = max(round_up(settings.components), 2 * LANES)
+    return 8 * ((1.5 * basis + (5 + job.threads) * block) * features + 6 * basis**2)
 
 
 def _add_product(right: np.ndarray, centre: np.ndarray, batch: Examples, sums: np.ndarray) -> None:

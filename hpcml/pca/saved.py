@@ -23,6 +23,7 @@ class SavedPca(SavedOfTable):
             self.encoding,
             self.names,
             lambda records: self.projection(self.encoding.matrix(records)),
+            self.projection.nbytes + self.means.nbytes,
         )
 
     def all_means(self) -> np.ndarray:

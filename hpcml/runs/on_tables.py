@@ -3,18 +3,22 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
+from hpcml.data.distinct import DistinctCounter
 from hpcml.data.tabular.encoding import Encoding
-from hpcml.data.tabular.inputs import Piece, TableInput
+from hpcml.data.tabular.extent import Extent
+from hpcml.data.tabular.inputs import Reading, TableInput
 from hpcml.data.tabular.records import Layout, Records, Task, tell
-from hpcml.data.tabular.rows import Examples
+from hpcml.data.tabular.rows import Examples, Rows
 from hpcml.data.tabular.settings import ColumnSettings, FeatureSettings
 from hpcml.data.tabular.survey import Survey, check
 from hpcml.errors import InputError
 from hpcml.parallel import resources
+from hpcml.parallel.budget import Budget, need_for, release_freed_memory
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Training
 from hpcml.runs.saved import Saved
@@ -34,9 +38,17 @@ class SavedOfTable(Saved):
     def encoding(self) -> Encoding:
         return Encoding.from_saved(self.run.manifest["encoding"])
 
+    def require_memory(self, model_bytes: int, memory: int | None, world: World) -> None:
+        """Collective. For a command that holds the model, and reads no table."""
+        Budget(memory, world).require(need_for(self.encoding.nbytes + model_bytes), "this model")
+
 
 class TableJob:
-    """Reads a job's rows. Its calls are collective unless they say otherwise."""
+    """Reads a job's rows. Its calls are collective unless they say otherwise.
+
+    Rows that outgrow the memory are let go, and the rest are only counted. So a learner must call
+    `require` before it uses any, and can then name the need of the whole job.
+    """
 
     encoding: Encoding  # from `load` or `settle_encoding` on
 
@@ -46,7 +58,11 @@ class TableJob:
         assert isinstance(settings, ColumnSettings)
         self.training, self.given, self.task, self.world = training, given, task, world
         self.threads = resources.usable_threads(settings.threads, world)
-        self.budget = resources.memory_budget(settings.memory, world)
+        self.budget = Budget(settings.memory, world)
+        self.extent, self.validation_extent = Extent(), Extent()  # of this rank's rows
+        self._kept: list[list[Records]] = []
+        self._least_working = 0.0
+        self._n_levels, self._level_bytes = 0, 0.0
         self._features = settings if isinstance(settings, FeatureSettings) else None
         fingerprint = given.fingerprint(world, self.threads) if training.is_kept else ""
         size = sum(given.sizes) if given.files else sum(world.allgather(sum(given.sizes)))
@@ -60,19 +76,34 @@ class TableJob:
 
     def load(self) -> list[Records]:
         """This rank's rows, in memory."""
-        loaded: list[Records] = []
-        self.settle_encoding(self.given.own_pieces(self.world, self.threads), loaded)
+        self._kept.append(loaded := list[Records]())
+        self.settle_encoding(loaded)
         return loaded
 
-    def settle_encoding(
-        self, pieces: list[Piece], kept: list[Records] | None, hashed: bool = False
-    ) -> None:
-        """From the pieces that the ranks name. With `hashed`, `auto` hashes the categories."""
+    def reading(self, given: TableInput) -> Reading:
+        reading = given.own_pieces(self.budget, self.world, self.threads)
+        self._least_working = max(self._least_working, reading.working_bytes())
+        return reading
+
+    def settle_encoding(self, kept: list[Records] | None, hashed: bool = False) -> None:
+        """In one pass over the input. With `hashed`, `auto` hashes the categories."""
         categories = self._features.categories if self._features else "one-hot"
         most = {"one-hot": MAX_LEVELS, "auto": 0 if hashed else _AUTO_LEVELS, "hash": 0}[categories]
+        surveys = self._surveys(self.reading(self.given), kept, most)
         with self.world.together():
-            own = Survey.join(self._surveys(pieces, kept, most), most)
-        self._adopt(Survey.join(self.world.allgather(own), most), most, is_whole=True)
+            own = Survey.join(islice(surveys, 1), most)
+        self._level_bytes = max(self.world.allgather(own.level_bytes(self.world.size)))
+        room = self.budget.bytes - need_for(0) - self.budget.working
+        fitting = min(most, max(int(room / self._level_bytes), _AUTO_LEVELS))
+        with self.world.together():
+            for survey in surveys:
+                own.add(survey, fitting)
+                self._n_levels = own.n_levels
+        whole = Survey.join(self.world.allgather(own), fitting)
+        self._n_levels = whole.n_levels
+        if fitting < min(whole.n_levels, most):  # the job will be refused: this says by how much
+            self._n_levels = max(self._count_levels(), whole.n_levels)
+        self._adopt(whole, most, is_whole=True)
 
     def try_encoding(self, sample: list[Records]) -> bool:
         """With hashed categories, from a sample that has two classes or needs none."""
@@ -86,7 +117,7 @@ class TableJob:
 
     def _adopt(self, survey: Survey, most: int, is_whole: bool) -> None:
         with self.world.together():
-            if survey.n_levels > most == MAX_LEVELS:
+            if self._n_levels > most == MAX_LEVELS:
                 widest = self.layout.categorical[np.argmax(list(map(len, survey.levels)))]
                 mend = " or --categories hash" if self._features else ""
                 raise InputError(
@@ -103,53 +134,117 @@ class TableJob:
         self.training.manifest["data"]["summary"] = summary
         self.world.note(f"Table: {summary}")
 
-    def _surveys(
-        self, pieces: list[Piece], kept: list[Records] | None, most: int
-    ) -> Iterator[Survey]:
+    def _surveys(self, reading: Reading, kept: list[Records] | None, most: int) -> Iterator[Survey]:
         def surveyed(records: Records) -> tuple[Records, Survey]:
             return records, Survey.of(records, self.layout, self.task, most)
 
-        held = 0
         for records, survey in self.given.read(
-            pieces, self.layout, surveyed, self.world, self.threads
+            reading.pieces, self.layout, surveyed, self.world, self.threads
         ):
             if kept is not None and survey.rows:
-                kept.append(records)
-                self.need_memory(held := held + records.nbytes, "a rank's rows")
+                self._keep(records, kept, self.extent)
             yield survey
 
-    def need_memory(self, size: int, what: str) -> None:
+    def _keep(self, records: Records, kept: list[Records], extent: Extent) -> None:
         """Local."""
-        if size > self.budget:
-            raise resources.too_little(self.budget, what, size, "use more hosts")
+        extent.add(records)
+        kept.append(records)
+        if self.need(0) > self.budget.bytes:
+            for each in self._kept:
+                each.clear()
+        self.budget.trim()
 
-    def validation(self, given: TableInput) -> list[Records]:
+    def validation(self, given: TableInput | None) -> list[Records]:
         """This rank's share of other labelled rows, in memory."""
 
         def checked(records: Records) -> Records:
             check(records, self.layout)
             return records
 
+        if given is None:
+            return []
+        self._kept.append(loaded := list[Records]())
+        pieces, layout = self.reading(given).pieces, self.encoding.layout
         with self.world.together():
-            pieces = given.own_pieces(self.world, self.threads)
-            loaded = list(
-                given.read(pieces, self.encoding.layout, checked, self.world, self.threads)
-            )
-        rows = sum(self.world.allgather(sum(records.numbers.rows for records in loaded)))
+            for records in given.read(pieces, layout, checked, self.world, self.threads):
+                self._keep(records, loaded, self.validation_extent)
+        rows = sum(self.world.allgather(self.validation_extent.rows))
         with self.world.together():
             if not rows:
                 raise InputError("The validation data has no rows.")
         return loaded
+
+    def need(self, held: float, working: float = 0) -> int:
+        """Local. The budget for a learner that holds so many bytes at its peak, with its rows."""
+        held = max(held, self.extent.bytes + self.validation_extent.bytes)
+        return need_for(
+            held + self._n_levels * self._level_bytes, max(working, self._least_working)
+        )
+
+    def fits(self, held: float) -> bool:
+        return self.budget.fits(self.need(held))
+
+    def require(self, held: float, what: str, working: float = 0) -> None:
+        self.budget.require(self.need(held, working), what, "use more hosts")
+
+    def require_for_examples(
+        self, model_bytes: Callable[[int, bool], float], width: int = 0
+    ) -> None:
+        """For a learner that holds its `Rows`, and `model_bytes(features, is_dense)` beside them.
+
+        Call it before they are made, and again with their `width`. Sparse rows' features are not
+        known before, and are counted in a pass of their own only if a refusal is certain.
+        """
+        encoding = self.encoding
+        cells = max(self.world.allgather(self.extent.encoded_cells(encoding)))
+        rows = sum(each.encoded_bytes(encoding) for each in (self.extent, self.validation_extent))
+
+        def held(features: int) -> float:
+            finding = Rows.bytes_to_make(encoding.width, cells)
+            return rows + max(model_bytes(features, not cells), model_bytes(0, True) + finding)
+
+        features = width or (0 if cells else encoding.width)
+        if not (features or self.fits(held(0))):
+            features = self._count_features()
+        self.require(held(features), f"the rows and a model of {features:,} features")
+
+    def _count_features(self) -> int:
+        """Those that any row has. Categories that the survey had no room for count too."""
+        known = sum(map(len, self.encoding.levels or ()))
+        unknown = self._n_levels - known if self.encoding.levels else 0
+        return unknown + self._count_distinct(
+            lambda records: [self.encoding.matrix(records).columns]
+        )
+
+    def _count_levels(self) -> int:
+        def hashes(records: Records) -> list[np.ndarray]:
+            columns = enumerate(records.categories)
+            return [coded.levels.spans().hashes() + np.uint64(number) for number, coded in columns]
+
+        return self._count_distinct(hashes)
+
+    def _count_distinct(self, values_of: Callable[[Records], list[np.ndarray]]) -> int:
+        """In a further pass over the input, for a job that will be refused."""
+        for kept in self._kept:
+            kept.clear()
+        counter, pieces = DistinctCounter(), self.reading(self.given).pieces
+        with self.world.together():
+            for arrays in self.given.read(pieces, self.layout, values_of, self.world, self.threads):
+                for values in arrays:
+                    counter.add(values)
+        return counter.count_on_all(self.world)
 
     def convert(self, loaded: list[Records], convert: Callable[[Records], T]) -> list[T]:
         """On the threads. `loaded` is emptied as it goes, so that its memory can be freed."""
 
         def tasks() -> Iterable[Callable[[], tuple[T, Counter[str]]]]:
             while loaded:
+                self.budget.trim()
                 yield partial(lambda records: (convert(records), records.remarks), loaded.pop(0))
 
         with self.world.together():
             done = list(self.world.ahead(tasks(), self.threads))
+        release_freed_memory()
         tell(sum((remarks for _, remarks in done), Counter()), self.world)
         return [result for result, _ in done]
 

@@ -99,16 +99,25 @@ class SavedOfText(Saved):
 
     @contextmanager
     def reading(
-        self, data: Any, options: ReadingSettings, world: World, near: Path | None = None
+        self,
+        data: Any,
+        options: ReadingSettings,
+        world: World,
+        near: Path | None = None,
+        memory: Any = None,
+        need_after: Any = None,
     ) -> Iterator[NewDocuments]:
-        """Collective. Other documents, tokenised as the run's own were. See `find_input`."""
+        """Collective. Other documents, tokenised as the run's own were. See `find_input`.
+
+        `memory` and `need_after` are for building their corpus: see `Input`.
+        """
         trained = self.run.manifest["data"]["reading"]
         tokenising = {name: value or trained[name] for name, value in options.fixed().items()}
         given = find_input(
             data, CorpusSettings.of(vars(options) | tokenising), world, self._columns
         )
-        given.words = self.vocabulary
-        with as_corpus(given, world, near) as corpus:
+        given.words, given.need_after = self.vocabulary, need_after
+        with as_corpus(given, world, near, memory) as corpus:
             yield NewDocuments(corpus, self.vocabulary, world)
 
     def _columns(self) -> Strings:

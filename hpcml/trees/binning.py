@@ -14,11 +14,12 @@ from hpcml.kernels.compile import kernel
 from hpcml.kernels.matrix import Matrix
 from hpcml.kernels.random import key_of, uniform
 from hpcml.kernels.vector import count_below, load
+from hpcml.parallel.budget import release_freed_memory
 from hpcml.runs.on_tables import TableJob
 from hpcml.trees.modes import empty_bins
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = range(20_000, 200_000), 2**24
-_BLOCK_CELLS, _BLOCK_ROWS = 2**22, 128
+_BLOCK_CELLS, _BLOCK_ROWS = 2**20, 128
 _FAN_OUT = 16
 _LARGEST = 1e300
 
@@ -70,12 +71,17 @@ class Bins:
             out[place, first : first + records.numbers.rows] = bins[encoding.codes(records, column)]
 
 
+def sampled_share(width: int, rows: int) -> float:
+    """Of the rows, from which the cuts are found."""
+    return np.clip(_SAMPLE_CELLS // max(width, 1), _SAMPLE_ROWS.start, _SAMPLE_ROWS.stop) / rows
+
+
 def find_bins(
     job: TableJob, loaded: list[Records], first_row: int, rows: int, most: int, seed: int
 ) -> Bins:
     """Collective. The sample is drawn by the rows' numbers, and the ranks divide its features."""
     world, encoding, width = job.world, job.encoding, job.encoding.layout.width
-    share = np.clip(_SAMPLE_CELLS // max(width, 1), _SAMPLE_ROWS.start, _SAMPLE_ROWS.stop) / rows
+    share = sampled_share(width, rows)
     starts = first_row + ragged.starts_of([records.numbers.rows for records in loaded])
 
     def sample_of(records: Records, first: int) -> np.ndarray:
@@ -84,6 +90,7 @@ def find_bins(
 
     tasks = [partial(sample_of, *each) for each in zip(loaded, starts, strict=False)]
     sample = np.hstack([np.zeros((width, 0), np.float32), *world.compute(tasks, job.threads)])
+    release_freed_memory()
     own = np.hstack(world.alltoall(np.array_split(sample, world.size)))
     tasks = [partial(_cuts_of, some, most) for some in np.array_split(own, job.threads)]
     cuts = np.vstack(world.allgather(np.vstack(world.compute(tasks, job.threads))))

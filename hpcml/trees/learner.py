@@ -10,6 +10,7 @@ from hpcml.data.tabular.inputs import TableInput
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.random import key_of, uniform
 from hpcml.kernels.vector import LANES, round_up
+from hpcml.parallel.budget import release_freed_memory
 from hpcml.parallel.world import run_on_threads
 from hpcml.runs.on_tables import TableJob
 from hpcml.runs.snapshots import Snapshot, Stream, replicated
@@ -34,15 +35,18 @@ class TreeLearner:
 
     def __init__(self, job: TableJob, settings: TreeSettings, other: TableInput | None) -> None:
         self._world, self._settings = job.world, settings
-        self._data = data = TrainingSet(job, settings)
+        self._data = data = TrainingSet(job, settings, other)
         self._rows, self.items_per_step = data.rows, data.all_rows
         self._gradients = Gradients(data.loss, data.rows, data.mode.sharers, job.world, job.threads)
         self._workshop = Workshop(data.features, self._gradients.packed, data.mode, job.threads)
         padded = round_up(len(data.rows.targets), WORD)
         self._leaf_of_row = np.zeros(padded, leaf_dtype(settings.leaves))
-        self._validation = other and Validation(job, other, data.bins, data.loss, data.base)
+        self._validation = other and Validation(
+            job, data.validation, data.bins, data.loss, data.base
+        )
         self._trees: list[tuple[np.ndarray, np.ndarray]] = []
         self._rounds = 0  # of this job
+        release_freed_memory()
         if job.training.resumed:
             self._restore(job.training.resumed)
 

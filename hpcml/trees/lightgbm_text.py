@@ -13,6 +13,11 @@ _CATEGORICAL, _MISSING_GOES_LEFT, _MISSING_IS_NAN = 1, 2, 8
 
 
 def lightgbm_text(model: SavedTrees) -> str:
+    return "".join(lightgbm_parts(model))
+
+
+def lightgbm_parts(model: SavedTrees) -> Iterator[str]:
+    """The text, a tree at a time."""
     outputs, order, names = len(model.base), model.input_order(), model.names()
     objective = "binary sigmoid:1" if outputs == 1 else f"multiclass num_class:{outputs}"
     head = {
@@ -25,12 +30,14 @@ def lightgbm_text(model: SavedTrees) -> str:
         "feature_names": [re.sub(r'[\s",:=\[\]{}]|^$', "_", names[feature]) for feature in order],
         "feature_infos": ["none"] * len(order),
     }
-    lines, places = ["tree", *_lines(head), ""], np.argsort(order)
+    yield "\n".join(["tree", *_lines(head), "", ""])
+    places = np.argsort(order)
     for number, (splits, leaves) in enumerate(model.forest.trees()):
         base = model.base[number] if number < outputs else 0
-        lines += [f"Tree={number}", *_lines(_tree(model, splits, leaves, places, base)), "", ""]
+        lines = _lines(_tree(model, splits, leaves, places, base))
+        yield "\n".join([f"Tree={number}", *lines, "", "", ""])
     levels = json.dumps(model.encoding.levels or None)
-    return "\n".join([*lines, "end of trees", "", f"pandas_categorical:{levels}", ""])
+    yield "\n".join(["end of trees", "", f"pandas_categorical:{levels}", ""])
 
 
 def _lines(fields: dict[str, Any]) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """Trained trees, read from their run."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from hpcml.data.tabular.predictions import Predictor, output_names
@@ -50,9 +52,7 @@ class SavedTrees(SavedOfTable):
         return scores
 
     def scorer(self) -> Predictor:
-        return Predictor(
-            self.encoding, ["score"] * len(self.base), lambda records: self.scores(records).T
-        )
+        return self._predictor(["score"] * len(self.base), lambda records: self.scores(records).T)
 
     def predictor(self) -> Predictor:
         def outputs(records: Records) -> np.ndarray:
@@ -62,4 +62,14 @@ class SavedTrees(SavedOfTable):
                 else self.scores(records).T
             )
 
-        return Predictor(self.encoding, output_names(self.encoding), outputs)
+        return self._predictor(output_names(self.encoding), outputs)
+
+    @property
+    def nbytes(self) -> int:
+        """With the copies that reading it makes."""
+        return (
+            3 * (self.forest.splits.nbytes + self.forest.leaves.nbytes) + 6 * self.bins.cuts.nbytes
+        )
+
+    def _predictor(self, names: list[str], outputs: Callable[[Records], np.ndarray]) -> Predictor:
+        return Predictor(self.encoding, names, outputs, self.nbytes, len(self._used))

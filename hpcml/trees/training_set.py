@@ -5,25 +5,26 @@ import math
 import numpy as np
 from numpy import float32
 
+from hpcml.data.tabular.inputs import TableInput
 from hpcml.errors import InputError
 from hpcml.runs.on_tables import TableJob
 from hpcml.trees.binning import binned, find_bins
 from hpcml.trees.gradients import LOGISTIC, SOFTMAX, SQUARED, Labelled, exact_sum
 from hpcml.trees.histograms import Features
+from hpcml.trees.memory import Footprint
 from hpcml.trees.modes import MODES, choose_mode
 from hpcml.trees.settings import TreeSettings
 
 MAX_ROWS = 2**31
-_FEATURE_BYTES = 2**14  # its cuts, and its part of a few histograms
 
 
 class TrainingSet:
     """Making one is collective."""
 
-    def __init__(self, job: TableJob, settings: TreeSettings) -> None:
+    def __init__(self, job: TableJob, settings: TreeSettings, other: TableInput | None) -> None:
         self._job, self._settings, world = job, settings, job.world
         loaded, layout = job.load(), job.encoding.layout
-        counts = world.allgather(sum(records.numbers.rows for records in loaded))
+        counts = world.allgather(job.extent.rows)
         self.all_rows, first = sum(counts), sum(counts[: world.rank])
         self.read_rows = range(first, first + counts[world.rank])  # those that this rank read
         self.n_features = layout.width + len(layout.categorical)
@@ -31,18 +32,20 @@ class TrainingSet:
         self.loss = {0: SQUARED, 2: LOGISTIC}.get(self._classes, SOFTMAX)
         with world.together():
             self._check()
+        self.validation = job.validation(other)
+        footprint = Footprint(job, settings, self._classes if self.loss == SOFTMAX else 1)
+        footprint.require_before_binning()
 
         self.bins = find_bins(job, loaded, first, self.all_rows, settings.bins, settings.seed)
+        partition = self._partition()
+        footprint.require(self.bins.sizes(), partition)
         bins, targets, weights = binned(job, loaded, self.bins)
         self.mean_weight = self._total_weight(targets, weights) / self.all_rows
         self.base = self._best_constant(targets, weights)
-        self.mode = MODES[self._partition()](world, self.n_features)
+        self.mode = MODES[partition](world, self.n_features)
         bins = self.mode.held_bins(bins, len(targets))
         self.features = Features.of(self.mode.features, self.bins.sizes(), layout.width, bins)
         self.rows = self._labelled(targets, weights)
-        with world.together():
-            histograms = min(1.5 * settings.leaves, self.all_rows / settings.min_leaf_rows) + 2
-            job.need_memory(int(8 * histograms * self.features.starts[-1]), "a tree's histograms")
 
     def scores_as_read(self) -> np.ndarray:
         """[read_rows, outputs], in the input's order."""
@@ -59,8 +62,6 @@ class TrainingSet:
             raise InputError("Trees need columns, and cannot use Vowpal Wabbit's hashed features.")
         if self.all_rows > MAX_ROWS:
             raise InputError(f"There are {self.all_rows:,} rows, and the limit is 2^31.")
-        size = (2 * len(self.read_rows) + _FEATURE_BYTES) * self.n_features
-        self._job.need_memory(size, f"{self.n_features:,} dense features")
 
     def _total_weight(self, targets: np.ndarray, weights: np.ndarray) -> float:
         world = self._job.world

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpcml.data.tabular.inputs import TableInput
+from hpcml.data.tabular.records import Records
 from hpcml.runs.on_tables import TableJob
 from hpcml.trees.binning import Bins, binned
 from hpcml.trees.forest import Forest
@@ -13,10 +13,10 @@ class Validation:
     """The ranks divide its rows. All its calls are collective."""
 
     def __init__(
-        self, job: TableJob, given: TableInput, bins: Bins, loss: int, base: np.ndarray
+        self, job: TableJob, loaded: list[Records], bins: Bins, loss: int, base: np.ndarray
     ) -> None:
         self._world, self._loss = job.world, loss
-        self._bins, self._targets, self._weights = binned(job, job.validation(given), bins)
+        self._bins, self._targets, self._weights = binned(job, loaded, bins)
         self._scores = np.repeat(base[:, None], len(self._targets), axis=1)
         self._weight = exact_sum(self._weights, job.world)
         self.losses: list[float] = []

@@ -14,7 +14,7 @@ from hpcml.parallel.world import run_on_threads
 from hpcml.runs.snapshots import Stream
 from hpcml.word2vec import model, skipgram
 from hpcml.word2vec.job import Job
-from hpcml.word2vec.learner import SAVED_ROWS, VectorLearner
+from hpcml.word2vec.learner import VectorLearner
 from hpcml.word2vec.saved import SavedRows
 from hpcml.word2vec.skipgram import GROUP, Batch, Block, Pairs
 from hpcml.word2vec.windows import END, FIRST
@@ -92,8 +92,11 @@ class ByColumns(VectorLearner):
         def part(first: int) -> np.ndarray:
             pairs = zip(self._blocks, self._slices, strict=True)
             return np.hstack(
-                [block.rows[first : first + SAVED_ROWS, : len(columns)] for block, columns in pairs]
+                [
+                    block.rows[first : first + self.rows_at_once, : len(columns)]
+                    for block, columns in pairs
+                ]
             )
 
         shape = self.job.n_rows, sum(map(len, self._slices))
-        return Stream(shape, np.float32, map(part, range(0, shape[0], SAVED_ROWS)))
+        return Stream(shape, np.float32, map(part, range(0, shape[0], self.rows_at_once)))

@@ -17,7 +17,7 @@ from hpcml.runs.snapshots import Stream
 from hpcml.word2vec import histogram, model, skipgram
 from hpcml.word2vec.copies import ThreadCopies, spare_rows
 from hpcml.word2vec.job import Job
-from hpcml.word2vec.learner import SAVED_ROWS, VectorLearner
+from hpcml.word2vec.learner import VectorLearner
 from hpcml.word2vec.saved import SavedRows
 from hpcml.word2vec.sharing import SharedRound, uses_of
 from hpcml.word2vec.skipgram import Batch, Block
@@ -44,8 +44,8 @@ class ByRows(VectorLearner):
         ]
         if job.training.resumed:
             saved = SavedRows(job.training.resumed, job.n_rows, "rows")
-            for first in range(0, shard.size, SAVED_ROWS):
-                rows = np.arange(first, min(first + SAVED_ROWS, shard.size))
+            for first in range(0, shard.size, self.rows_at_once):
+                rows = np.arange(first, min(first + self.rows_at_once, shard.size))
                 self._store.values[rows[:, None], self._saved_columns] = saved.take(
                     shard.keys_of(rows)
                 )
@@ -168,7 +168,7 @@ class ByRows(VectorLearner):
     def saved_rows(self) -> Stream:
         values, columns = self._owned, self._saved_columns
         parts = (
-            values[first : first + SAVED_ROWS].take(columns, axis=1)
-            for first in range(0, len(values), SAVED_ROWS)
+            values[first : first + self.rows_at_once].take(columns, axis=1)
+            for first in range(0, len(values), self.rows_at_once)
         )
         return Stream((len(values), len(columns)), np.float32, parts)

@@ -2,21 +2,24 @@
 
 import csv
 import math
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from hpcml.data.distinct import DistinctCounter
 from hpcml.data.files import TextFile
 from hpcml.data.header import Header
 from hpcml.errors import InputError
-from hpcml.kernels.strings import MISSING
+from hpcml.kernels.strings import MISSING, Strings
 from hpcml.parallel.world import World
 from hpcml.word2vec.neighbours import unit
 from hpcml.word2vec.saved import SavedVectors
 
 ANSWER_WORDS = 300_000  # the most frequent ones, as is the custom
-_QUESTIONS_AT_ONCE = 128
+_SCORES_AT_ONCE = 2**21
+_TEXT_BYTES = 40  # for each character of the file, as Python objects
 
 
 class Score(NamedTuple):
@@ -26,8 +29,11 @@ class Score(NamedTuple):
     given: int
 
 
-def evaluate(model: SavedVectors, path: Path, world: World) -> list[Score]:
+def evaluate(
+    model: SavedVectors, path: Path, world: World, memory: int | None = None
+) -> list[Score]:
     """Collective. The last score is the whole file's."""
+    model.require_memory(world.on_root(lambda: _bytes_held(model, path)), memory, world)
     with world.together():
         lines = TextFile(path).read().split("\n")
         rows = [
@@ -54,6 +60,15 @@ def evaluate(model: SavedVectors, path: Path, world: World) -> list[Score]:
         )
         for name, at in (groups | {"analogies": np.ones(len(numbers), bool)}).items()
     ]
+
+
+def _bytes_held(model: SavedVectors, path: Path) -> int:
+    """The file's text, and the vectors of the words in it."""
+    characters, words = 0, DistinctCounter()
+    for text in TextFile(path).texts():
+        characters += len(text)
+        words.add(Strings.of(re.split(r"[\s,;]+", text)).spans().hashes())
+    return _TEXT_BYTES * characters + 12 * model.dim * min(words.count(), model.n_words)
 
 
 def _numbers(model: SavedVectors, words: list[str]) -> np.ndarray:
@@ -88,16 +103,26 @@ def _questions(path: Path, rows: list[tuple[int, str]]) -> tuple[list[str], list
 
 
 def _answers(model: SavedVectors, questions: np.ndarray) -> np.ndarray:
-    """For a, b and c, the other word that is nearest to b - a + c."""
-    vectors = unit(model.vectors(np.arange(min(ANSWER_WORDS, model.n_words))))
-    answers = [np.zeros(0)]
-    for first in range(0, len(questions), _QUESTIONS_AT_ONCE):
-        some = questions[first : first + _QUESTIONS_AT_ONCE]
-        a, b, c = vectors[some.T]
-        scores = (b - a + c) @ vectors.T
-        np.put_along_axis(scores, some, -np.inf, axis=1)
-        answers.append(scores.argmax(axis=1))
-    return np.concatenate(answers)
+    """For a, b and c, the other word that is nearest to b - a + c. The words come in batches."""
+    asked, places = np.unique(questions, return_inverse=True)
+    vectors = np.concatenate(
+        [np.zeros((0, model.dim), np.float32), *map(model.vectors, model.batches(asked))]
+    )
+    vectors, places = unit(vectors), places.reshape(questions.shape)
+    answers, best = np.zeros(len(questions), np.int64), np.full(len(questions), -np.inf)
+    for words in model.batches(np.arange(min(ANSWER_WORDS, model.n_words))):
+        others, step = unit(model.vectors(words)), _SCORES_AT_ONCE // max(len(words), model.dim)
+        for first in range(0, len(questions), step):
+            some = slice(first, first + step)
+            a, b, c = vectors[places[some].T]
+            scores, own = (b - a + c) @ others.T, questions[some] - words[0]
+            rows, sides = np.nonzero((own >= 0) & (own < len(words)))
+            scores[rows, own[rows, sides]] = -np.inf
+            nearest = scores.argmax(axis=1)
+            greatest = scores[np.arange(len(scores)), nearest]
+            answers[some] = np.where(greatest > best[some], words[nearest], answers[some])
+            best[some] = np.maximum(best[some], greatest)
+    return answers
 
 
 def _similarity(model: SavedVectors, path: Path, rows: list[tuple[int, str]]) -> Score:
@@ -122,6 +147,7 @@ def _similarity(model: SavedVectors, path: Path, rows: list[tuple[int, str]]) ->
     is_known = (pairs != MISSING).all(axis=1)
     if is_known.sum() < 2:
         raise InputError(f"The model knows fewer than two of the pairs in {path}.")
-    cosines = np.vecdot(*(unit(model.vectors(side)) for side in pairs[is_known].T))
+    sides = (map(model.vectors, model.batches(side)) for side in pairs[is_known].T)
+    cosines = np.concatenate([np.vecdot(unit(a), unit(b)) for a, b in zip(*sides, strict=True)])
     value = spearmanr(cosines, np.array(ratings)[is_known]).statistic
     return Score("spearman", float(value), len(cosines), len(ratings))

@@ -8,7 +8,7 @@ from hpcml.errors import InputError
 from hpcml.runs.snapshots import Stream
 from hpcml.word2vec.job import Job
 
-SAVED_ROWS = 2**14  # at a time
+_SAVED_CELLS = 2**21  # at a time
 
 
 class VectorLearner:
@@ -18,6 +18,7 @@ class VectorLearner:
     def __init__(self, job: Job) -> None:
         self.job, self.settings, self.world = job, job.settings, job.world
         self.items_per_step = job.corpus.n_tokens // job.steps_per_epoch
+        self.rows_at_once = _SAVED_CELLS // max(job.settings.dim, 128)
         self.progress = np.zeros(2)  # of this rank's last step: pairs, and their squared errors
 
     def evaluate(self) -> dict[str, float]:

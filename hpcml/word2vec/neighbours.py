@@ -36,7 +36,9 @@ def similar_by_sense(
     """
     asked = model.known([word])
     [vectors], [priors] = model.senses(asked)
-    common = model.senses(np.arange(min(_MEAN_WORDS, model.n_words)))[0][:, 0].mean(axis=0)
+    frequent = np.arange(min(_MEAN_WORDS, model.n_words))
+    sums = (model.senses(words)[0][:, 0].sum(axis=0) for words in model.batches(frequent))
+    common = sum(sums) / len(frequent)
 
     def cosines(words: np.ndarray, query: np.ndarray) -> np.ndarray:
         others, chances = model.senses(words)

@@ -10,12 +10,16 @@ from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
 from hpcml.kernels.rows import DenseRows
 from hpcml.kernels.strings import MISSING, Numbering, Strings
+from hpcml.parallel.budget import Budget, release_mapped_pages
+from hpcml.parallel.resources import FIXED_BYTES
 from hpcml.parallel.table import SavedShards
+from hpcml.parallel.world import World
 from hpcml.runs.on_text import SavedOfText
 from hpcml.runs.snapshots import Snapshot
 from hpcml.word2vec.model import SENSES_FROM
 
-_BATCH_CELLS = 2**21
+_BATCH_CELLS, _FEW_CELLS = 2**19, 2**14
+_WORD_BYTES, _BATCH_BYTES = 120, 2**25
 
 
 class SavedRows:
@@ -29,9 +33,14 @@ class SavedRows:
             self._shards = SavedShards(list(map(DenseRows, self._parts)), n_rows)
 
     def take(self, keys: np.ndarray) -> np.ndarray:
+        """A copy. The files' pages are let go, or they would pile up in memory."""
         if self._shards:
-            return self._shards.get(keys).values
-        return np.hstack([part[keys] for part in self._parts])
+            rows = self._shards.get(keys).values
+        else:
+            rows = np.hstack([part[keys] for part in self._parts])
+        for part in self._parts if rows.size > _FEW_CELLS else ():
+            release_mapped_pages(part)
+        return rows
 
     def copy_columns(self, columns: range, out: np.ndarray) -> None:
         """Of a run by columns."""
@@ -39,10 +48,11 @@ class SavedRows:
             self._parts, starts_of([p.shape[1] for p in self._parts]), strict=False
         ):
             begin, end = max(columns.start, first), min(columns.stop, first + part.shape[1])
-            if begin < end:
-                out[:, begin - columns.start : end - columns.start] = part[
-                    :, begin - first : end - first
-                ]
+            step = _BATCH_CELLS // max(part.shape[1], 1)
+            for row in range(0, len(part), step) if begin < end else ():
+                own = out[row : row + step, begin - columns.start : end - columns.start]
+                own[:] = part[row : row + step, begin - first : end - first]
+                release_mapped_pages(part)
 
 
 class SavedVectors(SavedOfText):
@@ -54,12 +64,20 @@ class SavedVectors(SavedOfText):
         self.dim, self.n_senses, self.n_words = fixed["dim"], fixed["senses"], len(self.word_counts)
         self._rows = SavedRows(snapshot, (1 + self.n_senses) * self.n_words, fixed["partition"])
 
+    def require_memory(self, held: int, memory: int | None, world: World) -> None:
+        """Collective. For a command that goes through the vectors, and holds `held` bytes."""
+        words = _WORD_BYTES * self.n_words + 4 * self.vocabulary.data.nbytes
+        Budget(memory, world).require(FIXED_BYTES + _BATCH_BYTES + words + held, "this model")
+
     def vectors(self, words: np.ndarray) -> np.ndarray:
         return self._rows.take(words)[:, : self.dim]
 
     def batches(self, words: np.ndarray | None = None) -> Iterator[np.ndarray]:
         """All words, or those given, a few at a time."""
-        words, step = np.arange(self.n_words) if words is None else words, _BATCH_CELLS // self.dim
+        words, step = (
+            np.arange(self.n_words) if words is None else words,
+            _BATCH_CELLS // (self.dim * self.n_senses),
+        )
         return (words[first : first + step] for first in range(0, len(words), step))
 
     def senses(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,8 +4,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from hpcml.data.inputs import Input
 from hpcml.errors import InputError
 from hpcml.parallel.world import World
@@ -13,7 +11,7 @@ from hpcml.runs import loop
 from hpcml.runs.on_text import train_on_text
 from hpcml.word2vec.by_columns import ByColumns
 from hpcml.word2vec.by_rows import ByRows
-from hpcml.word2vec.job import Job
+from hpcml.word2vec.job import Job, least_budget
 from hpcml.word2vec.settings import Word2VecSettings
 
 
@@ -27,11 +25,11 @@ def train(given: Input, run: Path, settings: Word2VecSettings, world: World) -> 
             reading, stopwords=reading.stopwords or "none", min_length=reading.min_length or 1
         )
         given = replace(given, settings=reading)
+    given = replace(given, need_after=partial(least_budget, settings, world))
     with train_on_text(run, "word2vec", settings, given, world) as (training, corpus):
         job = Job(corpus, training, settings, world)
         with world.together():
-            chunks = corpus.chunks(range(corpus.n_documents))
-            if not any(np.diff(chunk.starts).max() > 1 for chunk in chunks):
+            if not any(lengths.max() > 1 for lengths in corpus.lengths()):
                 raise InputError("No document has two words, so there are no pairs to learn from.")
             if job.n_rows >= 2**31:
                 raise InputError(

@@ -76,8 +76,8 @@ def test_parts_have_equal_tokens_and_not_equal_documents(tmp_path):
 
 def test_more_words_than_the_memory_holds_are_refused(tmp_path):
     given = find_input([list(map(str, range(50_000)))], CorpusSettings(), World())
-    with pytest.raises(InputError, match=r"50,000 distinct words.*--memory 285M"):
-        build_corpus(given, tmp_path / "c.h5", World(), memory=280 * 2**20)
+    with pytest.raises(InputError, match=r"50,000 distinct words.*--memory 286M"):
+        build_corpus(given, tmp_path / "c.h5", World(), memory=275 * 2**20)
 
 
 def test_a_book_is_not_cut(tmp_path):

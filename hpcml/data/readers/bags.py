@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcml.data.batch import BATCH_SIZE, Batch, Lexicon, batches_of_bags
+from hpcml.data.batch import BATCH_SIZE, Batch, Lexicon, TooLargeToRead, batches_of_bags
 from hpcml.data.files import ErrorAt, TextFile, plain_name
 from hpcml.data.readers.memory import Counts
 from hpcml.data.readers.text import FileSource
@@ -17,6 +17,7 @@ from hpcml.kernels.ragged import starts_of
 from hpcml.kernels.strings import MISSING, Strings
 
 MAX_WORDS, MAX_DOCUMENTS = 10**8, 2**32
+_CELL_BYTES, _ROW_BYTES, _COLUMN_BYTES = 56, 32, 300  # of a Matrix Market file
 _NUMBER = r"[0-9]{1,15}"
 _PAIRS = rf"([ \t]+{_NUMBER}:{_NUMBER}(\.0*)?)*"
 
@@ -25,6 +26,7 @@ class Bags(FileSource):
     """Its words are ids, which the vocabulary setting or a file beside it names."""
 
     first_id = 0
+    line_copies = 20
 
     def __init__(self, file: TextFile, settings: CorpusSettings) -> None:
         super().__init__(file, settings)
@@ -130,7 +132,7 @@ class LdaC(Bags):
             pairs = ["".join(lines[index].split(None, 1)[1:]) for index in filled]
             sizes, cells = [text.count(":") for text in pairs], _integers(pairs).reshape(-1, 2)
             words = namer.numbers(cells[:, 0], np.repeat(filled, sizes), error_at)
-            yield from batches_of_bags(starts_of(sizes), words, cells[:, 1], self.name)
+            yield from batches_of_bags(starts_of(sizes), words, cells[:, 1], self.name, lexicon)
 
     def _check(self, lines: list[str], error_at: ErrorAt) -> None:
         _check_lines(lines, _NUMBER + _PAIRS, "n id:count ...", error_at)
@@ -191,14 +193,14 @@ class Uci(Bags):
             cells[:, 1] = namer.numbers(words, filled, error_at)
             cells = np.concatenate([held, cells])
             whole = int(cells[-1, 0]) - 1 if len(cells) else done
-            yield from self._documents(cells, done, whole)
+            yield from self._documents(cells, done, whole, lexicon)
             held, done = cells[cells[:, 0] > whole], whole
         if seen != n_cells:
             raise InputError(
                 f"{self.name} has {seen:,} counts, but its header states {n_cells:,}. "
                 "Is it cut short?"
             )
-        yield from self._documents(held, done, n_documents)
+        yield from self._documents(held, done, n_documents, lexicon)
 
     def _take_header(self, lines: list[str]) -> list[int]:
         """Blanks its lines."""
@@ -215,12 +217,14 @@ class Uci(Bags):
             lines[at] = ""
         return header
 
-    def _documents(self, cells: np.ndarray, after: int, last: int) -> Iterator[Batch]:
+    def _documents(
+        self, cells: np.ndarray, after: int, last: int, lexicon: Lexicon
+    ) -> Iterator[Batch]:
         for first in range(after + 1, last + 1, BATCH_SIZE):
             starts = np.searchsorted(
                 cells[:, 0], np.arange(first, min(first + BATCH_SIZE, last + 1) + 1)
             )
-            yield from batches_of_bags(starts, cells[:, 1], cells[:, 2], self.name)
+            yield from batches_of_bags(starts, cells[:, 1], cells[:, 2], self.name, lexicon)
 
 
 class MatrixMarket(Bags):
@@ -240,6 +244,10 @@ class MatrixMarket(Bags):
                     raise ValueError(
                         f"its header states {cells:,} cells, more than it has room for"
                     )
+                if not lexicon.can_hold(
+                    _CELL_BYTES * cells + _ROW_BYTES * rows + _COLUMN_BYTES * columns
+                ):
+                    raise TooLargeToRead
                 matrix = io.mmread(path)
         except (ValueError, OverflowError) as error:
             if isinstance(error, InputError):

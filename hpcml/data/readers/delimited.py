@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from hpcml.data.batch import Batch, Lexicon
+from hpcml.data.batch import Batch, Lexicon, grouped
 from hpcml.data.header import QUOTED, TITLE_LINES, Header
-from hpcml.data.readers.records import BATCH_ROWS, Columns
+from hpcml.data.readers.records import Columns
 from hpcml.data.readers.text import FileSource
 from hpcml.errors import InputError, log
 
@@ -26,7 +26,7 @@ class Delimited(FileSource):
         header, columns = self._find_header()
         rows = self._rows(header)
         places = {name: header.names.index(name) for name in columns if name}
-        while batch := list(islice(rows, BATCH_ROWS)):
+        for batch in grouped(rows, lambda row: sum(map(len, row)) + 50 * len(row)):
             values = {name: [row[place] for row in batch] for name, place in places.items()}
             yield from columns.batches(values, lexicon)
 

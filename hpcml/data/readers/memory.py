@@ -33,8 +33,9 @@ class Documents:
 
     def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
         documents = self._documents[begin:end]
-        groups = grouped(documents, map(len, documents))
-        return map(lexicon.batch_of_texts if self.are_texts else lexicon.batch_of_tokens, groups)
+        if self.are_texts:
+            return lexicon.batches_of_texts((None, text) for text in documents)
+        return map(lexicon.batch_of_tokens, grouped(documents, len))
 
 
 class Counts:
@@ -69,5 +70,5 @@ class Counts:
     def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
         words = lexicon.words.add(self.words.spans())[self._matrix.indices]
         return batches_of_bags(
-            self._matrix.indptr[begin : end + 1], words, self._matrix.data, self.name
+            self._matrix.indptr[begin : end + 1], words, self._matrix.data, self.name, lexicon
         )

@@ -2,19 +2,22 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcml.data.batch import Batch, Lexicon, grouped
+from hpcml.data.batch import Batch, Lexicon
 from hpcml.data.header import listed, named
+from hpcml.data.parquet import open_parquet, sizes_of
 from hpcml.data.readers.text import FileSource
 from hpcml.data.settings import CorpusSettings
 from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
 
 _TEXT_NAMES = ("text", "body", "content", "document")
-BATCH_ROWS = 2048
+_BATCH_ROWS = 2048
+_ROW_COPIES = 6  # of a Parquet row, from its page to its text
 
 
 class Columns(NamedTuple):
@@ -48,11 +51,8 @@ class Columns(NamedTuple):
 
     def batches(self, rows: Any, lexicon: Lexicon) -> Iterator[Batch]:
         """`rows` gives a list of values for a column's name."""
-        texts = list(map(_as_text, rows[self.text]))
-        ids = list(map(_as_text, rows[self.id])) if self.id else None
-        for group in grouped(range(len(texts)), map(len, texts)):
-            part = slice(group[0], group[-1] + 1)
-            yield lexicon.batch_of_texts(texts[part], ids and ids[part])
+        ids = map(_as_text, rows[self.id]) if self.id else repeat(None)
+        return lexicon.batches_of_texts(zip(ids, map(_as_text, rows[self.text]), strict=False))
 
 
 def _as_text(value: Any) -> str:
@@ -105,10 +105,12 @@ class Parquet(FileSource):
 
     def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
         import pyarrow as pa
-        from pyarrow import parquet
 
         try:
-            with parquet.ParquetFile(self.file.path) as file:
+            with open_parquet(self.file.path) as file:
+                sizes = sizes_of(file)
+                lexicon.can_hold(int(_ROW_COPIES * sizes.row_bytes))  # it is read even if not
+                batch_rows = sizes.batch_rows(_BATCH_ROWS)
                 columns = Columns.among(file.schema_arrow.names, self.settings, self.name)
                 rows = starts_of(
                     [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
@@ -116,7 +118,7 @@ class Parquet(FileSource):
                 places = rows[:-1] / (rows[-1] + 1) * self.size
                 for group in np.flatnonzero((begin <= places) & (places < end)).tolist():
                     names = list({name for name in columns if name})
-                    for batch in file.iter_batches(BATCH_ROWS, [group], names, use_threads=False):
+                    for batch in file.iter_batches(batch_rows, [group], names, use_threads=False):
                         yield from columns.batches(batch.to_pydict(), lexicon)
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{self.name} cannot be read as Parquet: {error}") from None

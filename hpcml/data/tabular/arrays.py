@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcml.data.tabular.records import (
+    CELL_BYTES,
     Coded,
+    Density,
     Layout,
     Records,
     Task,
@@ -21,6 +23,7 @@ from hpcml.data.tabular.settings import ColumnSettings
 from hpcml.errors import InputError
 from hpcml.kernels.matrix import Matrix
 from hpcml.kernels.strings import Strings
+from hpcml.parallel.budget import release_mapped_pages
 
 
 class Beside(NamedTuple):
@@ -82,9 +85,19 @@ class ArraySource:
         return replace(layout, kind="matrix")
 
     def read(self, begin: int, end: int, layout: Layout) -> Callable[[], Records]:
+        self.release()
         rows = rows_in(begin, end, self.size, self._matrix.shape[0])
         where = partial(where_among, self.name, rows)
         return lambda: self._beside.added_to(Records(self._part(rows), where), rows)
+
+    def density(self) -> Density:
+        rows = self._matrix.shape[0]
+        cells = self._matrix.nnz / max(rows, 1) if hasattr(self._matrix, "nnz") else self.width
+        return Density.of_rows(self.size, rows, CELL_BYTES * cells)
+
+    def release(self) -> None:
+        for array in (self._matrix, *self._beside):
+            release_mapped_pages(array)
 
     def _part(self, rows: range) -> Matrix:
         whole = self._matrix

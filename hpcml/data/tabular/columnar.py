@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hpcml.data.parquet import open_parquet, sizes_of
 from hpcml.data.tabular.arrays import Beside
 from hpcml.data.tabular.named import NamedSource, records_of, wanted_columns
-from hpcml.data.tabular.records import Layout, Records, rows_in, where_among
+from hpcml.data.tabular.records import CELL_BYTES, Density, Layout, Records, rows_in, where_among
 from hpcml.data.tabular.settings import FileSettings
 from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
+from hpcml.parallel.budget import release_mapped_pages
 
-_BATCH_ROWS = 2**14
+_BATCH_ROWS = range(2**10, 2**14)
 
 
 class Parquet(NamedSource):
@@ -25,6 +27,10 @@ class Parquet(NamedSource):
 
     def __init__(self, path: Path, _: FileSettings) -> None:
         self._path, self.name, self.size = path, str(path), path.stat().st_size
+        self.release()
+
+    def release(self) -> None:
+        vars(self).pop("_file", None)
         self._batches: Iterator[pa.RecordBatch] = iter(())
         self._batch: Any = ()
         self._first = 0  # the batch's first row
@@ -41,12 +47,20 @@ class Parquet(NamedSource):
             table = pa.Table.from_batches(list(self._slices(rows, schema.names)), schema)
         return partial(records_of, table, layout, partial(where_among, self.name, rows))
 
+    def density(self) -> Density:
+        sizes, metadata = sizes_of(self._file), self._file.metadata
+        row_bytes = CELL_BYTES * metadata.num_columns + 2 * sizes.row_bytes
+        return Density.of_rows(self.size, metadata.num_rows, row_bytes, sizes.buffers)
+
     @cached_property
     def _file(self) -> Any:
-        from pyarrow import parquet
-
         with self._explaining():
-            return parquet.ParquetFile(self._path)
+            return open_parquet(self._path)
+
+    @cached_property
+    def _batch_rows(self) -> int:
+        """Of a wide table, enough that the work on each column outweighs its overhead."""
+        return max(sizes_of(self._file).batch_rows(_BATCH_ROWS.stop), _BATCH_ROWS.start)
 
     @cached_property
     def _group_starts(self) -> np.ndarray:
@@ -58,7 +72,9 @@ class Parquet(NamedSource):
         is_near = self._group_starts[group] - len(self._batch) <= self._first <= rows.start
         if rows and not (is_near and columns == self._columns):
             groups = range(group, self._file.num_row_groups)
-            self._batches = self._file.iter_batches(_BATCH_ROWS, groups, columns, use_threads=False)
+            self._batches = self._file.iter_batches(
+                self._batch_rows, groups, columns, use_threads=False
+            )
             self._batch, self._first, self._columns = (), int(self._group_starts[group]), columns
         while rows:
             if (skipped := rows.start - self._first) < len(self._batch):
@@ -89,6 +105,7 @@ class Columns(NamedSource):
         return self._table(range(0), list(self._vectors))
 
     def read(self, begin: int, end: int, layout: Layout) -> Callable[[], Records]:
+        self.release()
         rows = rows_in(begin, end, self.size, self._rows)
         table = self._table(
             rows, [name for name in wanted_columns(layout) if name in self._vectors]
@@ -96,6 +113,14 @@ class Columns(NamedSource):
         where = partial(where_among, self.name, rows)
         features = replace(layout, label=None) if self.has_own_labels else layout
         return lambda: self._beside.added_to(records_of(table, features, where), rows)
+
+    def density(self) -> Density:
+        row_bytes = CELL_BYTES * len(self._vectors) + 2 * self.size / max(self._rows, 1)
+        return Density.of_rows(self.size, self._rows, row_bytes)
+
+    def release(self) -> None:
+        """The vectors of a .npy file share one map."""
+        release_mapped_pages(next(iter(self._vectors.values())))
 
     def buffers(self) -> list[Any]:
         """All the bytes of Arrow's vectors."""

@@ -39,10 +39,27 @@ class Delimited(LineSource, NamedSource):
 
     def read(self, begin: int, end: int, layout: Layout) -> Callable[[], Records]:
         # The first part takes in the header, however small the parts are.
-        least = 3 + sum(len(line.encode()) + 2 for line in self._head[: self._header.line])
-        begin, end = begin and max(begin, least), max(end, least)
+        begin = max(begin, self._header_bytes) if begin else 0
+        end = max(end, self._header_bytes)
         blocks = self._quoted.part(begin, end) if self._quoted else self.file.blocks(begin, end)
         return partial(self._records, b"".join(blocks), begin, end, layout)
+
+    def is_read_in_blocks(self) -> bool:
+        return self._quoted is not None
+
+    def release(self) -> None:
+        """Of the file's start, only the columns' types stay."""
+        super().release()
+        if "sample" in vars(self):
+            vars(self)["sample"] = pa.Table.from_batches([], self.sample.schema)
+        if cursor := vars(self).get("_quoted"):
+            cursor.release()
+        for name in ("_first_block", "_head"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _header_bytes(self) -> int:
+        return 3 + sum(len(line.encode()) + 2 for line in self._head[: self._header.line])
 
     @cached_property
     def sample(self) -> pa.Table:

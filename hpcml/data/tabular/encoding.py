@@ -62,11 +62,13 @@ class Encoding:
         slots = 2**self.layout.hash_bits if is_hashing or self.layout.kind == "vw" else 0
         return int(self._level_starts[-1]) + slots
 
+    @property
+    def nbytes(self) -> int:
+        """The categories, as the manifest's text, as objects and as tables to look them up in."""
+        return sum(150 * len(levels) + 4 * sum(map(len, levels)) for levels in self.levels or ())
+
     def names(self, features: np.ndarray) -> Iterator[str]:
-        layout = self.layout
-        known = list(layout.numeric)
-        for name, levels in zip(layout.categorical, self.levels or (), strict=False):
-            known += [f"{name}={level}" for level in levels]
+        layout, known = self.layout, self._known_names
         first_slot = self._level_starts[-1]
         first_number = self.lowest_index * (layout.kind == "libsvm")
         for feature in features.tolist():
@@ -132,6 +134,13 @@ class Encoding:
                 targets += (number + 1) * (labels == label)
         records.refuse(targets < 0, f"the label is not one of the model's, {self.classes[:10]}")
         return targets
+
+    @cached_property
+    def _known_names(self) -> list[str]:
+        known = list(self.layout.numeric)
+        for name, levels in zip(self.layout.categorical, self.levels or (), strict=False):
+            known += [f"{name}={level}" for level in levels]
+        return known
 
     @cached_property
     def _level_starts(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Finding out what table the user gave, and reading it a piece at a time."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,9 +16,10 @@ import xxhash
 from hpcml.data.files import TextFile, plain_name
 from hpcml.data.paths import agreed_paths, check_paths, files_within, share
 from hpcml.data.tabular.arrays import ArraySource, Beside
-from hpcml.data.tabular.records import Layout, Records, Source
+from hpcml.data.tabular.records import Density, Layout, Records, Source
 from hpcml.data.tabular.settings import FileSettings
 from hpcml.errors import InputError
+from hpcml.parallel.budget import Budget
 from hpcml.parallel.ownership import shares_of
 from hpcml.parallel.world import World
 
@@ -37,6 +39,7 @@ _FORMAT_BY_FIRST_LINE = {
     r"([-+\d. e]+ |([-+\d. e]+ )?'[^\s|]* ?|[-+\d.]+ \w+)?\|": "vw",
 }
 _PIECE_BYTES = range(2**18, 2**24)
+_LEAST_WORKING = 2**24  # which is part of FIXED_BYTES
 _NOTHING = Beside()
 _HASH_BYTES = 2**20
 
@@ -47,17 +50,55 @@ class Piece(NamedTuple):
     end: int
 
 
+class Reading(NamedTuple):
+    """How a rank reads its share of a table."""
+
+    pieces: list[Piece]
+    densities: list[Density]  # of the sources in the share
+    threads: int
+    row_bytes: int
+
+    def working_bytes(self, piece_bytes: int = 0) -> float:
+        """What it takes to read pieces of this size; by default, the smallest."""
+        return max(
+            (
+                each.buffers
+                + max(each.grain, piece_bytes) * _cost(each, self.threads, self.row_bytes)
+                for each in self.densities
+            ),
+            default=0,
+        )
+
+
+def _cost(density: Density, threads: int, row_bytes: int) -> float:
+    """Memory for each byte in a piece. Threads work on a piece each, while another is in use."""
+    return (threads + 0.5) * (density.bytes + density.rows * row_bytes) or 1
+
+
 @dataclass
 class TableInput:
     sources: Sequence[Source]
     files: Sequence[Path] = ()  # the same on all ranks; without any, each rank has its own data
     arrays: Sequence[Any] = ()  # which are then these
 
-    def own_pieces(self, world: World, threads: int) -> list[Piece]:
-        """This rank's share. The ranks' shares follow one another."""
+    def own_pieces(self, budget: Budget, world: World, threads: int, row_bytes: int = 0) -> Reading:
+        """Collective. This rank's share, in pieces that fit the budget's working space.
+
+        The ranks' shares follow one another. `row_bytes` is what the caller makes of each row.
+        """
         parts = list(share(self.sizes, *((world.rank, world.size) if self.files else (0, 1))))
         even = sum(end - begin for _, begin, end in parts) // (4 * threads) + 1
-        return _cut(parts, int(np.clip(even, _PIECE_BYTES.start, _PIECE_BYTES.stop)))
+        usual = int(np.clip(even, _PIECE_BYTES.start, _PIECE_BYTES.stop))
+        pieces, densities = [], []
+        with world.together():
+            for index, begin, end in parts:
+                densities.append(density := self.sources[index].density())
+                if len(parts) > 1:
+                    self.sources[index].release()
+                room = max(budget.working - density.buffers, _LEAST_WORKING)
+                fitting = max(room / _cost(density, threads, row_bytes), density.grain)
+                pieces += _cut([(index, begin, end)], min(usual, math.ceil(fitting)))
+        return Reading(pieces, densities, threads, row_bytes)
 
     def all_pieces(self, size: int) -> list[Piece]:
         return _cut(share(self.sizes, 0, 1), size)
@@ -78,7 +119,11 @@ class TableInput:
         layouts: dict[int, Layout] = {}
 
         def tasks() -> Iterator[Callable[[], T]]:
+            last = -1
             for index, begin, end in pieces:
+                if last not in (-1, index):
+                    self.sources[last].release()
+                last = index
                 if index not in layouts:
                     layouts[index] = self.sources[index].adapted(layout)
                 parse = self.sources[index].read(begin, end, layouts[index])

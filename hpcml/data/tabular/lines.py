@@ -5,7 +5,11 @@ from itertools import islice
 from pathlib import Path
 
 from hpcml.data.files import TextFile
+from hpcml.data.tabular.records import CELL_BYTES, ROW_BYTES, Density
 from hpcml.data.tabular.settings import FileSettings
+
+_TEXT_COPIES = 5  # that parsing makes
+_SEPARATORS = b",;|\t "
 
 
 class LineSource:
@@ -14,6 +18,21 @@ class LineSource:
     def __init__(self, path: Path, settings: FileSettings) -> None:
         self.file, self.settings = TextFile(path, settings.encoding), settings
         self.name, self.size = str(path), path.stat().st_size
+
+    def density(self) -> Density:
+        text, stored, can_seek = self.file.first_block()
+        rows = max(text.count(b"\n"), text.count(b"\r"), 1)
+        cells = rows + max(map(text.count, _SEPARATORS))
+        cost = _TEXT_COPIES * len(text) + CELL_BYTES * cells + ROW_BYTES * rows
+        grain = stored / rows if can_seek and not self.is_read_in_blocks() else stored
+        return Density(cost / stored, rows / stored, grain)
+
+    def is_read_in_blocks(self) -> bool:
+        """Whether a part is whole blocks of the file, even if that can be entered anywhere."""
+        return False
+
+    def release(self) -> None:
+        self.file.release()
 
     def where(self, begin: int, end: int, skipped: int, row: int) -> str:
         """The line of a row of the part from `begin` to `end`. This reads the file again."""

@@ -17,9 +17,11 @@ from hpcml.data.tabular.records import Records, tell
 from hpcml.errors import log
 from hpcml.kernels.strings import Strings
 from hpcml.parallel import resources
+from hpcml.parallel.budget import Budget, need_for
 from hpcml.parallel.world import World
 
 _SPOOL_MEMORY = 2**26
+_OUTPUT_BYTES = 48  # of one output of a row, as it is computed or as it is written
 
 
 class Predictor(NamedTuple):
@@ -28,13 +30,17 @@ class Predictor(NamedTuple):
     encoding: Encoding
     names: Sequence[str]
     outputs: Callable[[Records], np.ndarray]
+    model_bytes: int
+    row_bytes: int = 0  # that `outputs` takes for a row, beside its result
 
-    def array(self, given: TableInput, threads: int | None = None) -> np.ndarray:
+    def array(
+        self, given: TableInput, threads: int | None = None, memory: Any = None
+    ) -> np.ndarray:
         """Local."""
         world = World()
         threads = resources.usable_threads(threads, world)
         parts, unknown = [np.empty((0, len(self.names)))], 0
-        for records, outputs in self._batches(given, None, world, threads):
+        for records, outputs in self._batches(given, None, Budget(memory, world), world, threads):
             parts.append(outputs)
             unknown += records.remarks[UNKNOWN_CATEGORIES]
         if unknown:  # perhaps only because they are spelled otherwise here
@@ -42,18 +48,21 @@ class Predictor(NamedTuple):
         return np.concatenate(parts)
 
     def write(
-        self, given: TableInput, id_column: str | None, path: Path | None, world: World
+        self, given: TableInput, id_column: str | None, path: Path | None, memory: Any, world: World
     ) -> None:
         """Collective. CSV, or the outputs alone if the name ends in .npy."""
         threads, remarks, sizes = resources.usable_threads(None, world), Counter[str](), []
-        with tempfile.SpooledTemporaryFile(_SPOOL_MEMORY) as spool:
+        budget = Budget(memory, world)
+        predicted = self._batches(given, id_column, budget, world, threads)
+        with tempfile.SpooledTemporaryFile(min(_SPOOL_MEMORY, budget.working // 4 + 1)) as spool:
             with world.together():  # a row's number is not known until all ranks have read
-                for records, outputs in self._batches(given, id_column, world, threads):
+                for records, outputs in predicted:
                     remarks += records.remarks
                     sizes.append(len(outputs))
                     for array in (outputs, *(records.ids or Strings.of([]))):
                         np.save(spool, array, allow_pickle=False)
             tell(remarks, world)
+            budget.trim()
             rows = world.allgather(sum(sizes))
             spool.seek(0)
             batches = ([np.load(spool) for _ in range(3)] for _ in sizes)
@@ -62,12 +71,22 @@ class Predictor(NamedTuple):
             write_in_rank_order(path, world, lambda file: write(file, batches, rows, world))
 
     def _batches(
-        self, given: TableInput, id_column: str | None, world: World, threads: int
+        self, given: TableInput, id_column: str | None, budget: Budget, world: World, threads: int
     ) -> Iterator[tuple[Records, np.ndarray]]:
+        """Making the iterator is collective, and refuses a budget that is too small."""
         layout = replace(self.encoding.layout, label=None, weight=None, id=id_column)
-        pieces = given.own_pieces(world, threads)
-        with resources.blas_threads(1):
-            yield from given.read(pieces, layout, lambda r: (r, self.outputs(r)), world, threads)
+        row_bytes = self.row_bytes + _OUTPUT_BYTES * len(self.names)
+        reading = given.own_pieces(budget, world, threads, row_bytes)
+        held = self.encoding.nbytes + self.model_bytes
+        budget.require(need_for(held, reading.working_bytes()), "this model")
+
+        def batches() -> Iterator[tuple[Records, np.ndarray]]:
+            with resources.blas_threads(1):
+                yield from given.read(
+                    reading.pieces, layout, lambda r: (r, self.outputs(r)), world, threads
+                )
+
+        return batches()
 
     def _write_npy(self, file: IO[bytes], batches: Any, rows: list[int], world: World) -> None:
         if world.is_root:

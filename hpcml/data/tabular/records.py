@@ -14,6 +14,7 @@ from hpcml.kernels.strings import Strings
 from hpcml.parallel.world import World
 
 Task = Literal["classification", "regression"] | None
+ROW_BYTES, CELL_BYTES = 64, 32  # at the peak of parsing
 
 
 class Coded(NamedTuple):
@@ -57,12 +58,30 @@ class Records:
 
     @property
     def nbytes(self) -> int:
-        return self.numbers.nbytes + self.numbers.rows * (16 + 4 * len(self.categories))
+        """With room for a target and a weight for each row."""
+        texts = [*(column.levels for column in self.categories), self.ids or ()]
+        size = self.numbers.nbytes + self.numbers.rows * (16 + 4 * len(self.categories))
+        return size + sum(array.nbytes for strings in texts for array in strings)
 
     def refuse(self, is_bad: np.ndarray, problem: str) -> None:
         """If any row is."""
         if is_bad.any():
             raise InputError(f"{self.where(int(is_bad.argmax()))}: {problem}.")
+
+
+class Density(NamedTuple):
+    """What it costs to read a source, for each byte of its size."""
+
+    bytes: float  # at the peak of parsing
+    rows: float
+    grain: float  # the least of its size that can be read at a time
+    buffers: int = 0  # bytes that its reader holds, whatever is read
+
+    @classmethod
+    def of_rows(cls, size: int, rows: int, row_bytes: float, buffers: int = 0) -> "Density":
+        """For a source that can go straight to any row."""
+        rows = max(rows, 1)
+        return cls(rows * (ROW_BYTES + row_bytes) / size, rows / size, size / rows, buffers)
 
 
 class Source(Protocol):
@@ -82,6 +101,12 @@ class Source(Protocol):
 
         The result does the parsing, and may be called on another thread.
         """
+
+    def density(self) -> Density:
+        """Judged from the source's start or its metadata."""
+
+    def release(self) -> None:
+        """Free what the reader holds. It can still be read."""
 
 
 def tell(remarks: Counter[str], world: World) -> None:

@@ -14,6 +14,7 @@ from hpcml.parallel.resources import blas_threads
 from hpcml.parallel.world import World
 
 _BLAS_CELLS = 2**21  # of a block of centred rows
+_FEW_COLUMNS = 2**22  # which get a mark each, however few of them are used
 
 
 class Examples(NamedTuple):
@@ -22,6 +23,10 @@ class Examples(NamedTuple):
     matrix: Matrix
     targets: np.ndarray
     weights: np.ndarray
+
+    def part(self, first: int, last: int) -> "Examples":
+        rows = slice(first, last)
+        return Examples(self.matrix.part(first, last), self.targets[rows], self.weights[rows])
 
 
 class Moments(NamedTuple):
@@ -42,21 +47,47 @@ class Rows:
     def __init__(self, batches: list[Examples], width: int, world: World, threads: int) -> None:
         self.batches, self.world, self.threads = batches, world, threads
         self.is_dense = all(world.allgather(all(batch.matrix.is_dense for batch in batches)))
-        is_used = np.full(width, any(batch.matrix.is_dense for batch in batches), np.uint8)
-        self.sums((), partial(_mark_columns, is_used), shared=False)
-        self.features = np.flatnonzero(world.max(is_used))  # each column's number in the encoding
+        self.count = sum(world.allgather(sum(batch.matrix.rows for batch in batches)))
+        cells = max(world.allgather(sum(len(batch.matrix.columns) for batch in batches)))
+        has_dense = any(world.allgather(any(batch.matrix.is_dense for batch in batches)))
+        # `features` has each column's number in the encoding.
+        is_marked = has_dense or width <= _FEW_COLUMNS + cells
+        self.features = self._marked_columns(width) if is_marked else self._sorted_columns()
         self.width = len(self.features)
         if self.width < width:
-            places = np.zeros(width, np.int32)
-            places[self.features] = np.arange(self.width)
+            place_of: Any = partial(np.searchsorted, self.features)
+            if is_marked:
+                places = np.zeros(width, np.int32)
+                places[self.features] = np.arange(self.width, dtype=np.int32)
+                place_of = places.take
             world.compute(
-                [partial(self._renumber, i, places) for i in range(len(batches))], threads
+                [partial(self._renumber, i, place_of) for i in range(len(batches))], threads
             )
-        self.count = sum(world.allgather(sum(batch.matrix.rows for batch in batches)))
 
-    def _renumber(self, index: int, places: np.ndarray) -> None:
+    @staticmethod
+    def bytes_to_make(width: int, cells: int) -> int:
+        """The most that finding the columns takes, for a rank with so many sparse cells."""
+        return min(17 * width, 17 * cells + 5 * _FEW_COLUMNS)
+
+    def _marked_columns(self, width: int) -> np.ndarray:
+        is_used = np.full(width, any(batch.matrix.is_dense for batch in self.batches), np.uint8)
+        self.sums((), partial(_mark_columns, is_used), shared=False)
+        return np.flatnonzero(self.world.max(is_used))
+
+    def _sorted_columns(self) -> np.ndarray:
+        """For columns that are too many to have a mark each."""
+
+        def distinct(parts: list[np.ndarray]) -> np.ndarray:
+            columns = np.concatenate([np.zeros(0, np.int32), *parts])
+            columns.sort()
+            return columns[np.diff(columns, prepend=np.int32(-1)) > 0]
+
+        own = distinct([batch.matrix.columns for batch in self.batches])
+        return distinct(self.world.allgather(own)).astype(np.int64)
+
+    def _renumber(self, index: int, place_of: Callable[[np.ndarray], np.ndarray]) -> None:
         matrix = self.batches[index].matrix
-        matrix = matrix.with_columns(places.take(matrix.columns), self.width)
+        matrix = matrix.with_columns(place_of(matrix.columns), self.width)
         self.batches[index] = self.batches[index]._replace(matrix=matrix)
 
     def sums(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -44,18 +45,26 @@ class Survey:
     def join(cls, parts: Iterable["Survey"], most_levels: int) -> "Survey":
         whole = cls()
         for part in parts:
-            whole.rows, whole.sums = whole.rows + part.rows, whole.sums + part.sums
-            whole.lowest_index = min(whole.lowest_index, part.lowest_index)
-            whole.width = max(whole.width, part.width)
-            whole.levels += [set() for _ in part.levels[len(whole.levels) :]]
-            for levels, more in zip(whole.levels, part.levels, strict=False):
-                levels.update(more if whole.n_levels <= most_levels else ())
-            whole.classes.update(part.classes if len(whole.classes) <= MAX_CLASSES else ())
+            whole.add(part, most_levels)
         return whole
+
+    def add(self, part: "Survey", most_levels: int) -> None:
+        self.rows, self.sums = self.rows + part.rows, self.sums + part.sums
+        self.lowest_index = min(self.lowest_index, part.lowest_index)
+        self.width = max(self.width, part.width)
+        self.levels += [set() for _ in part.levels[len(self.levels) :]]
+        for levels, more in zip(self.levels, part.levels, strict=False):
+            levels.update(more if self.n_levels <= most_levels else ())
+        self.classes.update(part.classes if len(self.classes) <= MAX_CLASSES else ())
 
     @property
     def n_levels(self) -> int:
         return sum(map(len, self.levels))
+
+    def level_bytes(self, ranks: int) -> float:
+        """What one category costs a rank: in all ranks' surveys, the encoding and the manifest."""
+        some = [level for levels in self.levels for level in islice(levels, 100)]
+        return (ranks + 2) * (100 + 1.5 * sum(map(len, some)) / max(len(some), 1))
 
 
 def check(records: Records, layout: Layout) -> None:

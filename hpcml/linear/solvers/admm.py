@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from hpcml.linear.quasi_newton import Search, advance
+from hpcml.linear.quasi_newton import MEMORY, Search, advance
+from hpcml.linear.settings import LinearSettings
 from hpcml.linear.solvers.base import Solver
-from hpcml.linear.solvers.lbfgs import Lbfgs
 from hpcml.parallel.consensus import Admm, average
 from hpcml.runs.snapshots import Snapshot, Stream, replicated
 
@@ -15,7 +15,10 @@ _BALANCING_STEPS = 200  # the method is known to converge only once rho stays pu
 
 
 class ConsensusAdmm(Solver):
-    numbers_held = staticmethod(Lbfgs.numbers_held)
+    @staticmethod
+    def numbers_held(width: int, models: int, threads: int, settings: LinearSettings) -> int:
+        vectors = 8 + 2 * min(MEMORY, settings.local_steps)
+        return Solver.numbers_held(width, models, threads, settings) + vectors * width * models
 
     def prepare(self) -> None:
         self._own = self.points.copy()

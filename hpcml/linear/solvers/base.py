@@ -17,8 +17,9 @@ class Solver:
         self.prepare()
 
     @staticmethod
-    def numbers_held(width: int, models: int, threads: int) -> int:
-        return (16 + threads) * width * models
+    def numbers_held(width: int, models: int, threads: int, settings: LinearSettings) -> int:
+        """The most float64 values at any time, with the columns' moments."""
+        return ((14 + threads) * models + 6 + 4 * threads) * width
 
     def prepare(self) -> None:
         pass

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from hpcml.linear.settings import LinearSettings
 from hpcml.linear.solvers.base import Solver
 from hpcml.parallel.resources import blas_threads
 
@@ -12,8 +13,10 @@ class NormalEquations(Solver):
     """One Allreduce sums the rows' outer products, and serves every penalty."""
 
     @staticmethod
-    def numbers_held(width: int, models: int, threads: int) -> int:
-        return (4 + 2 * threads) * width**2
+    def numbers_held(width: int, models: int, threads: int, settings: LinearSettings) -> int:
+        """Each thread sums a matrix, and a singular one takes the most to solve."""
+        matrices = max(7, 1 + 2 * threads)
+        return Solver.numbers_held(width, models, threads, settings) + matrices * width**2
 
     def step(self, step: int) -> bool:
         objective, moments = self.objective, self.objective.moments

@@ -3,14 +3,17 @@
 import numpy as np
 
 from hpcml.linear.quasi_newton import MEMORY, Search, advance
+from hpcml.linear.settings import LinearSettings
 from hpcml.linear.solvers.base import Solver
 from hpcml.runs.snapshots import Snapshot, Stream, replicated
 
 
 class Lbfgs(Solver):
     @staticmethod
-    def numbers_held(width: int, models: int, threads: int) -> int:
-        return Solver.numbers_held(width, models, threads) + 4 * MEMORY * width * models
+    def numbers_held(width: int, models: int, threads: int, settings: LinearSettings) -> int:
+        """A pair is two vectors, and a snapshot copies them."""
+        vectors = 4 + 4 * min(MEMORY, settings.steps)
+        return Solver.numbers_held(width, models, threads, settings) + vectors * width * models
 
     def prepare(self) -> None:
         self._searches = [
