@@ -88,6 +88,7 @@ WRITERS: dict[str, Callable[[Path, Any], Any]] = {
     "wide.csv": lambda path, r: csv.write_csv(_dense(r, 4000, 2000), path),
     "categories.csv": lambda path, r: csv.write_csv(_categories(r, 1_500_000, 400_000), path),
     "long.parquet": lambda path, r: parquet.write_table(_dense(r, 2_000_000, 30), path),
+    "wide.parquet": lambda path, r: parquet.write_table(_dense(r, 60_000, 400), path),
     "zeros.csv.gz": lambda path, _: _write(
         path,
         ["label" + "".join(f",x{n}" for n in range(50)) + "\n"]
@@ -101,6 +102,7 @@ WRITERS: dict[str, Callable[[Path, Any], Any]] = {
     "huge-index.libsvm": lambda path, r: _write(path, _sparse_lines(r, 1000, 10**9, "", ":1")),
     "hashed.vw": lambda path, r: _write(path, _sparse_lines(r, 300_000, 10**6, "|a ", "x")),
     "text.txt": lambda path, r: _write(path, _text(r, 8 * 10**6, 200_000)),
+    "short.txt": lambda path, r: _write(path, _text(r, 2 * 10**6, 50_000)),
     "words.txt": lambda path, r: _write(path, _text(r, 4 * 10**6, 10**9)),
     "line.txt": lambda path, r: _write(path, _text(r, 20 * 10**6, 1000, " ")),
     "line.txt.gz": lambda path, r: _write(path, _text(r, 20 * 10**6, 1000, ",")),
@@ -109,7 +111,7 @@ WRITERS: dict[str, Callable[[Path, Any], Any]] = {
         path, [json.dumps({"text": "".join(_text(r, 12 * 10**6, 1000, " "))})]
     ),
     "books.parquet": lambda path, r: parquet.write_table(
-        pa.table({"text": list(_text(r, 20 * 10**6, 1000, "", 20_000))}), path, write_batch_size=8
+        pa.table({"text": list(_text(r, 20 * 10**6, 1000, "", 20_000))}), path
     ),
     "book": _book,
     "count.dat": lambda path, _: _write(path, ["1 0:60000000\n"]),

@@ -27,6 +27,7 @@ from hpcml.data.inputs import find_input
 from hpcml.data.settings import CorpusSettings
 from hpcml.data.tabular.inputs import find_table
 from hpcml.data.tabular.settings import ColumnSettings
+from hpcml.data.tabular.survey import Survey
 from hpcml.errors import InputError
 from hpcml.parallel import resources
 from hpcml.parallel.budget import Budget, need_for
@@ -218,6 +219,19 @@ def test_parquet_does_not_keep_what_it_has_read(tmp_path):
     assert max(held) < values.nbytes / 2
 
 
+@pytest.mark.parametrize("learner", [f"{LINEAR} --solver ftrl", TREES, "pca train --components 2"])
+def test_parquet_whose_pages_do_not_fit_is_measured_by_one_column(here, learner, monkeypatch):
+    command = f"{learner} t.parquet -o run"
+    exact = least_named(command)
+    monkeypatch.setattr("hpcml.runs.on_tables._USUAL_BUFFERS", 0)
+    widths, survey_of = set(), Survey.of
+    monkeypatch.setattr(
+        Survey, "of", lambda rows, *rest: widths.add(rows.numbers.width) or survey_of(rows, *rest)
+    )
+    assert least_named(command) == pytest.approx(exact, abs=1)
+    assert widths == {1}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_the_pages_of_a_mapped_file_do_not_pile_up(tmp_path):
     def mapped():
@@ -307,7 +321,7 @@ def test_one_long_line_is_never_held(here, name):
 def test_a_record_that_must_be_held_is_refused_if_it_cannot_be(here):
     Path("t.jsonl").write_text(json.dumps({"text": "one more word " * 500_000}))
     least = least_named("corpus build t.jsonl -o c.h5", 280)
-    assert least > 320
+    assert least > 270 + 4 * 7  # the fixed part, and several copies of the record
     run("corpus build t.jsonl -o c.h5", least)
 
 

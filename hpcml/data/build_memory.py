@@ -16,7 +16,7 @@ from hpcml.parallel.world import World
 _FIXED_BYTES = 270 * 2**20  # less than a learner's, since little is compiled
 _WORD_BYTES, _WORD_COPIES = 180, 6  # for each distinct word, and for each byte of its text
 _KEPT_WORD_BYTES = 100  # for each word of the vocabulary, which all ranks get
-_USUAL_BYTES = 2**24  # that a reader holds, which is part of _FIXED_BYTES
+_USUAL_BYTES = 2**24  # that a reader holds, which is among the fixed bytes
 
 
 class MeasuredReading:
@@ -33,6 +33,8 @@ class MeasuredReading:
         self.lexicon = Lexicon(
             given.settings.pretokenized, given.settings.separator, self._can_hold
         )
+        is_heavy = any(getattr(source, "needs_libraries", False) for source in given.sources)
+        self._fixed = FIXED_BYTES if is_heavy else _FIXED_BYTES
         self.documents = self.tokens = self.longest = 0
         self._open_tokens = 0  # of a document that the next batch goes on with
         self._held = 0  # the most that a reader has asked for
@@ -77,7 +79,7 @@ class MeasuredReading:
     def _need(self, words: int) -> float:
         kept = self.lexicon.words.strings()
         length = (self._text_seen + len(kept.data)) / max(self._words_seen + kept.size(), 1)
-        return _FIXED_BYTES + self._held + words * (_WORD_BYTES + _WORD_COPIES * length)
+        return self._fixed + self._held + words * (_WORD_BYTES + _WORD_COPIES * length)
 
     def _can_hold(self, size: int) -> bool:
         self._held = max(self._held, size - _USUAL_BYTES)

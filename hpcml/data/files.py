@@ -22,6 +22,7 @@ ErrorAt = Callable[[int, str], InputError]
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 BLOCK = 2**20
+_SAMPLE = 2**15
 
 
 def is_packed(path: Path) -> bool:
@@ -66,7 +67,7 @@ class TextFile:
         self.path, self._stated_encoding = path, encoding
         self._cursor: Cursor[bytes] | None = None
         # It is told how long a line has grown, before more is read, and may raise.
-        self.check_line: Callable[[int], None] = lambda _: None
+        self.check_line: Callable[[int], None] | None = None
 
     def read(self) -> str:
         with self.open() as file:
@@ -93,7 +94,7 @@ class TextFile:
         """The first lines, the stored bytes that they take, and whether parts can be sought."""
         with self._reading() as (raw, file, encoding):
             can_seek = _can_seek(raw, file, encoding)
-            text = file.read(BLOCK)
+            text = file.read(_SAMPLE if can_seek else BLOCK) + file.readline(BLOCK)
             return text, max(raw.tell(), 1), can_seek
 
     def longest_line(self, begin: int, end: int) -> int:
@@ -248,13 +249,13 @@ def _more_of_line(file: io.BufferedReader) -> bytes:
     return part
 
 
-def _joined_lines(blocks: Iterator[bytes], check: Callable[[int], None]) -> Iterator[bytes]:
+def _joined_lines(blocks: Iterator[bytes], check: Callable[[int], None] | None) -> Iterator[bytes]:
     """Blocks that end within a line are joined to those that follow."""
     parts, size = [], 0
     for block in blocks:
         parts.append(block)
         size += len(block)
-        if len(parts) > 1:
+        if check and len(parts) > 1:
             check(size)
         if block.endswith(b"\n"):
             yield b"".join(parts)

@@ -24,6 +24,7 @@ from hpcml.lda.tokens import count_rows
 from hpcml.parallel.world import World
 
 STEPS = 20
+TOKEN_BYTES = 56  # of memory for each token of a chunk, while its words are renumbered
 _BATCHES_A_CHUNK, _FEWEST_SHARES, _MOST_SHARES = 32, 2**14, 2**21
 
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from hpcml.data.corpus import Corpus, CorpusShape
+from hpcml.data.corpus import CHUNK_TOKENS, Corpus, CorpusShape
 from hpcml.data.inputs import Input
 from hpcml.errors import InputError
 from hpcml.lda.documents import Documents
+from hpcml.lda.inference import TOKEN_BYTES
 from hpcml.lda.plan import Load, ModelSize, least_budget, make_plan
 from hpcml.lda.polya import Histogram
 from hpcml.lda.samplers import SAMPLERS, Sampler, sampler_named
@@ -45,6 +46,8 @@ class Job:
             self.sampler, corpus.tokens_in(span), len(span), settings.topics, self.longest
         )
         load = Load(*map(max, zip(*world.allgather(own), strict=True)))
+        if settings.holdout:
+            load = load._replace(scoring_bytes=_scoring_bytes(world.on_root(corpus.shape)))
         budget = resources.memory_budget(settings.memory, world)
         with world.together():
             _check_holdout(self.lengths, corpus, settings.holdout)
@@ -67,10 +70,16 @@ def with_need_of_training(given: Input, settings: LdaSettings, world: World) -> 
         with world.together():
             sampler = sampler_named(choose_sampler(settings, lengths))
         load = load_of(sampler, tokens, documents, settings.topics, shape.longest)
+        load = load._replace(scoring_bytes=_scoring_bytes(shape) * bool(settings.holdout))
         model = ModelSize.at_most(shape, settings.topics, world.size)
         return least_budget(load, model, threads, world.size)
 
     return replace(given, need_after=need)
+
+
+def _scoring_bytes(shape: CorpusShape) -> int:
+    """FIXED_BYTES has room for a usual chunk, but a long document is a chunk of its own."""
+    return TOKEN_BYTES * max(shape.longest - CHUNK_TOKENS, 0)
 
 
 def load_of(sampler: Sampler, tokens: int, documents: int, n_topics: int, longest: int) -> Load:

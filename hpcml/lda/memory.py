@@ -9,6 +9,7 @@ import numpy as np
 
 from hpcml.data.corpus import CHUNK_TOKENS, CorpusShape
 from hpcml.data.settings import ReadingSettings
+from hpcml.lda.inference import TOKEN_BYTES
 from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.budget import Budget
 from hpcml.parallel.resources import FIXED_BYTES
@@ -16,7 +17,6 @@ from hpcml.parallel.world import World
 from hpcml.runs.on_text import NewDocuments
 
 _WORD_BYTES, _TOPIC_BYTES = 80, 64
-_TOKEN_BYTES = 56  # of a chunk, while its words are renumbered
 _FETCHED_BYTES, _WORKED_BYTES = 24, 12  # of a cell: in a chunk's rows, and in a document's work
 _VALUE_BYTES = 32  # of a share that is being written
 BATCH_VALUES = 2**20
@@ -38,17 +38,17 @@ class Footprint:
         """With their coherence, or their text."""
         return self.of_model() + 64 * self._model.n_topics * min(n, len(self._model.word_counts))
 
-    def of_chunks(self, shape: CorpusShape, token_bytes: float = _TOKEN_BYTES) -> int:
+    def of_chunks(self, shape: CorpusShape, token_bytes: float = TOKEN_BYTES) -> int:
         """A chunk has whole documents."""
         return int(token_bytes * min(max(shape.longest, CHUNK_TOKENS), shape.tokens))
 
     def of_inference(self, shape: CorpusShape) -> int:
         """Beside the model."""
         model = self._model
-        distinct = min(shape.longest, len(model.word_counts))
-        rows = np.minimum(model.word_counts, model.n_topics)
-        document = min(int(np.sort(rows)[len(rows) - distinct :].sum()), self._cells)
-        fetched = max(min(model.model().max_cells, self._cells), document)
+        longest_rows = np.sort(np.minimum(model.word_counts, model.n_topics))[::-1]
+        document = min(int(longest_rows[: shape.longest].sum()), self._cells)
+        chunk = min(int(longest_rows[: shape.tokens].sum()), self._cells, model.model().max_cells)
+        fetched = max(chunk, document)
         work = model.threads * (_WORKED_BYTES * document + 24 * model.n_topics)
         return _FETCHED_BYTES * fetched + work + self.of_chunks(shape)
 

@@ -33,6 +33,7 @@ class Load(NamedTuple):
     bytes: int  # of all its blocks
     document_bytes: int  # of one document
     padding: int  # the tokens that an empty document is worth in bytes
+    scoring_bytes: int = 0  # to score a document that is held out
 
 
 class Plan(NamedTuple):
@@ -86,6 +87,7 @@ def least_budget(load: Load, model: ModelSize, threads: int, ranks: int) -> int:
 def _fixed_bytes(load: Load, model: ModelSize, threads: int) -> int:
     """What does not depend on the plan."""
     fixed = FIXED_BYTES + model.bytes + model.words * _WORD_BYTES + 2 * load.document_bytes
+    fixed += load.scoring_bytes
     return fixed + model.topics * (_TOPIC_BYTES + threads * _TOPIC_BYTES_PER_THREAD)
 
 

@@ -97,9 +97,10 @@ class StreamLearner:
         pieces = [
             piece._replace(end=min(piece.end, piece.begin + _SAMPLE_BYTES)) for piece in pieces
         ]
+        job.reading(job.given)
         with world.together():
             if world.is_root or not job.given.files:
-                sample += job.given.read(pieces, job.layout, lambda records: records, world, 1)
+                sample += job.read(job.given, pieces, lambda records: records)
         is_enough = job.layout.kind != "libsvm" and self._settings.categories != "one-hot"
         if not (is_enough and job.try_encoding(sample)):
             job.settle_encoding(None, hashed=True)

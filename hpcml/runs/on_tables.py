@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import TypeVar
@@ -11,7 +12,7 @@ import numpy as np
 from hpcml.data.distinct import DistinctCounter
 from hpcml.data.tabular.encoding import Encoding
 from hpcml.data.tabular.extent import Extent
-from hpcml.data.tabular.inputs import Reading, TableInput
+from hpcml.data.tabular.inputs import Piece, Reading, TableInput
 from hpcml.data.tabular.records import Layout, Records, Task, tell
 from hpcml.data.tabular.rows import Examples, Rows
 from hpcml.data.tabular.settings import ColumnSettings, FeatureSettings
@@ -27,6 +28,7 @@ from hpcml.runs.settings import RunSettings
 T = TypeVar("T")
 
 MAX_LEVELS, _AUTO_LEVELS = 2_000_000, 100_000  # of all categorical columns together
+_USUAL_BUFFERS = 2**25  # of a reader, for which FIXED_BYTES has room
 
 
 def task_of(loss: str) -> Task:
@@ -61,7 +63,8 @@ class TableJob:
         self.budget = Budget(settings.memory, world)
         self.extent, self.validation_extent = Extent(), Extent()  # of this rank's rows
         self._kept: list[list[Records]] = []
-        self._least_working = 0.0
+        self._readings: dict[int, Reading] = {}
+        self._least_working, self._unread_columns = 0.0, 0
         self._n_levels, self._level_bytes = 0, 0.0
         self._features = settings if isinstance(settings, FeatureSettings) else None
         fingerprint = given.fingerprint(world, self.threads) if training.is_kept else ""
@@ -81,9 +84,28 @@ class TableJob:
         return loaded
 
     def reading(self, given: TableInput) -> Reading:
-        reading = given.own_pieces(self.budget, self.world, self.threads)
-        self._least_working = max(self._least_working, reading.working_bytes())
-        return reading
+        """How this rank reads its share of the training or the validation rows.
+
+        Parquet's reader holds pages of every column. If those alone do not fit, the job will be
+        refused, and from then on `read` gives only the first of the numeric columns.
+        """
+        if id(given) not in self._readings:
+            reading = given.own_pieces(self.budget, self.world, self.threads)
+            self._readings[id(given)] = reading
+            self._least_working = max(self._least_working, reading.working_bytes())
+            buffers = max((density.buffers for density in reading.densities), default=0)
+            if not self.budget.fits(need_for(0, buffers) if buffers > _USUAL_BUFFERS else 0):
+                self._unread_columns = len(self.layout.numeric[1:])
+        return self._readings[id(given)]
+
+    def read(
+        self, given: TableInput, pieces: list[Piece], then: Callable[[Records], T]
+    ) -> Iterator[T]:
+        """Local. See `reading`, which must have been called."""
+        layout = self.encoding.layout if given is not self.given else self.layout
+        if self._unread_columns:
+            layout = replace(layout, numeric=layout.numeric[:1])
+        return given.read(pieces, layout, then, self.world, self.threads)
 
     def settle_encoding(self, kept: list[Records] | None, hashed: bool = False) -> None:
         """In one pass over the input. With `hashed`, `auto` hashes the categories."""
@@ -138,16 +160,14 @@ class TableJob:
         def surveyed(records: Records) -> tuple[Records, Survey]:
             return records, Survey.of(records, self.layout, self.task, most)
 
-        for records, survey in self.given.read(
-            reading.pieces, self.layout, surveyed, self.world, self.threads
-        ):
+        for records, survey in self.read(self.given, reading.pieces, surveyed):
             if kept is not None and survey.rows:
                 self._keep(records, kept, self.extent)
             yield survey
 
     def _keep(self, records: Records, kept: list[Records], extent: Extent) -> None:
         """Local."""
-        extent.add(records)
+        extent.add(records, self._unread_columns)
         kept.append(records)
         if self.need(0) > self.budget.bytes:
             for each in self._kept:
@@ -164,9 +184,9 @@ class TableJob:
         if given is None:
             return []
         self._kept.append(loaded := list[Records]())
-        pieces, layout = self.reading(given).pieces, self.encoding.layout
+        pieces = self.reading(given).pieces
         with self.world.together():
-            for records in given.read(pieces, layout, checked, self.world, self.threads):
+            for records in self.read(given, pieces, checked):
                 self._keep(records, loaded, self.validation_extent)
         rows = sum(self.world.allgather(self.validation_extent.rows))
         with self.world.together():
@@ -212,8 +232,10 @@ class TableJob:
         """Those that any row has. Categories that the survey had no room for count too."""
         known = sum(map(len, self.encoding.levels or ()))
         unknown = self._n_levels - known if self.encoding.levels else 0
-        return unknown + self._count_distinct(
-            lambda records: [self.encoding.matrix(records).columns]
+        return (
+            self._unread_columns
+            + unknown
+            + self._count_distinct(lambda records: [self.encoding.matrix(records).columns])
         )
 
     def _count_levels(self) -> int:
@@ -229,7 +251,7 @@ class TableJob:
             kept.clear()
         counter, pieces = DistinctCounter(), self.reading(self.given).pieces
         with self.world.together():
-            for arrays in self.given.read(pieces, self.layout, values_of, self.world, self.threads):
+            for arrays in self.read(self.given, pieces, values_of):
                 for values in arrays:
                     counter.add(values)
         return counter.count_on_all(self.world)

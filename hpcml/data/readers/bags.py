@@ -26,7 +26,7 @@ class Bags(FileSource):
     """Its words are ids, which the vocabulary setting or a file beside it names."""
 
     first_id = 0
-    line_copies = 20
+    line_copies, needs_libraries = 20, True
 
     def __init__(self, file: TextFile, settings: CorpusSettings) -> None:
         super().__init__(file, settings)

@@ -17,6 +17,7 @@ from hpcml.kernels.ragged import starts_of
 
 _TEXT_NAMES = ("text", "body", "content", "document")
 _BATCH_ROWS = 2048
+_TOKEN_BYTES = 4  # of text, for a short token and its gap
 _ROW_COPIES = 6  # of a Parquet row, from its page to its text
 
 
@@ -100,8 +101,16 @@ class JsonLines(FileSource):
             yield records
 
 
+def _guessed(group: Any) -> Batch:
+    """The documents' lengths in a row group that cannot be read, for the refusal that follows."""
+    tokens = group.total_byte_size // _TOKEN_BYTES // max(group.num_rows, 1)
+    return Batch(np.full(group.num_rows, tokens), np.zeros(0, np.int32))
+
+
 class Parquet(FileSource):
     """Ranks divide its row groups."""
+
+    needs_libraries = True
 
     def batches(self, begin: int, end: int, lexicon: Lexicon) -> Iterator[Batch]:
         import pyarrow as pa
@@ -109,7 +118,7 @@ class Parquet(FileSource):
         try:
             with open_parquet(self.file.path) as file:
                 sizes = sizes_of(file)
-                lexicon.can_hold(int(_ROW_COPIES * sizes.row_bytes))  # it is read even if not
+                fits = lexicon.can_hold(sizes.buffers + int(_ROW_COPIES * sizes.row_bytes))
                 batch_rows = sizes.batch_rows(_BATCH_ROWS)
                 columns = Columns.among(file.schema_arrow.names, self.settings, self.name)
                 rows = starts_of(
@@ -117,6 +126,9 @@ class Parquet(FileSource):
                 )
                 places = rows[:-1] / (rows[-1] + 1) * self.size
                 for group in np.flatnonzero((begin <= places) & (places < end)).tolist():
+                    if not fits:
+                        yield _guessed(file.metadata.row_group(group))
+                        continue
                     names = list({name for name in columns if name})
                     for batch in file.iter_batches(batch_rows, [group], names, use_threads=False):
                         yield from columns.batches(batch.to_pydict(), lexicon)

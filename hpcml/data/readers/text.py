@@ -12,7 +12,8 @@ from hpcml.kernels.ragged import starts_of
 
 
 class FileSource:
-    line_copies = 12  # the bytes that a reader of whole lines takes for each byte of one
+    line_copies = 8  # the bytes that a reader of whole lines takes for each byte of one
+    needs_libraries = False  # Arrow or scipy, which take memory of their own
 
     def __init__(self, file: TextFile, settings: CorpusSettings) -> None:
         self.file, self.settings = file, settings

@@ -44,8 +44,8 @@ class Delimited(LineSource, NamedSource):
         blocks = self._quoted.part(begin, end) if self._quoted else self.file.blocks(begin, end)
         return partial(self._records, b"".join(blocks), begin, end, layout)
 
-    def is_read_in_blocks(self) -> bool:
-        return self._quoted is not None
+    def has_rows_of_several_lines(self, text: bytes) -> bool:
+        return b'"' in text and any(line.count(b'"') % 2 for line in text.splitlines())
 
     def release(self) -> None:
         """Of the file's start, only the columns' types stay."""
@@ -79,7 +79,7 @@ class Delimited(LineSource, NamedSource):
     @cached_property
     def _quoted(self) -> Cursor[bytes] | None:
         """Seen from the middle of a file, a quoted line end looks like a real one."""
-        is_needed = any(line.count('"') % 2 for line in self._head)
+        is_needed = self.has_rows_of_several_lines(self._first_block)
         return Cursor(self._whole_rows) if is_needed else None
 
     def _whole_rows(self, _: int) -> Iterator[tuple[int, bytes]]:

@@ -15,10 +15,12 @@ class Extent:
     value_bytes: int = 0  # of the numeric features
     sparse_cells: int = 0
 
-    def add(self, records: Records) -> None:
+    def add(self, records: Records, unread_columns: int = 0) -> None:
+        """The records may lack some of the numeric columns."""
+        unread = 8 * unread_columns * records.numbers.rows
         self.rows += records.numbers.rows
-        self.bytes += records.nbytes
-        self.value_bytes += records.numbers.values.nbytes
+        self.bytes += records.nbytes + unread
+        self.value_bytes += records.numbers.values.nbytes + unread
         self.sparse_cells += len(records.numbers.columns)
 
     def encoded_cells(self, encoding: Encoding) -> int:

@@ -4,7 +4,7 @@ import re
 from itertools import islice
 from pathlib import Path
 
-from hpcml.data.files import TextFile
+from hpcml.data.files import BLOCK, TextFile
 from hpcml.data.tabular.records import CELL_BYTES, ROW_BYTES, Density
 from hpcml.data.tabular.settings import FileSettings
 
@@ -24,11 +24,12 @@ class LineSource:
         rows = max(text.count(b"\n"), text.count(b"\r"), 1)
         cells = rows + max(map(text.count, _SEPARATORS))
         cost = _TEXT_COPIES * len(text) + CELL_BYTES * cells + ROW_BYTES * rows
-        grain = stored / rows if can_seek and not self.is_read_in_blocks() else stored
+        grain = stored / rows if can_seek else stored
+        if can_seek and self.has_rows_of_several_lines(text):  # which are read in whole blocks
+            grain = min(BLOCK, self.size)
         return Density(cost / stored, rows / stored, grain)
 
-    def is_read_in_blocks(self) -> bool:
-        """Whether a part is whole blocks of the file, even if that can be entered anywhere."""
+    def has_rows_of_several_lines(self, text: bytes) -> bool:
         return False
 
     def release(self) -> None:
