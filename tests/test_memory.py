@@ -219,6 +219,11 @@ def test_parquet_does_not_keep_what_it_has_read(tmp_path):
     assert max(held) < values.nbytes / 2
 
 
+def test_a_long_text_that_recurs_in_parquet_is_read_a_few_rows_at_a_time(here):
+    pd.DataFrame({"text": ["lengthy" * 10_000] * 1000}).to_parquet("texts.parquet")
+    assert allocated_peak(lambda: run("corpus build texts.parquet -o c.h5")) < 50  # of 67
+
+
 @pytest.mark.parametrize("learner", [f"{LINEAR} --solver ftrl", TREES, "pca train --components 2"])
 def test_parquet_whose_pages_do_not_fit_is_measured_by_one_column(here, learner, monkeypatch):
     command = f"{learner} t.parquet -o run"
@@ -318,11 +323,16 @@ def test_one_long_line_is_never_held(here, name):
         assert corpus.n_documents == 1
 
 
-def test_a_record_that_must_be_held_is_refused_if_it_cannot_be(here):
-    Path("t.jsonl").write_text(json.dumps({"text": "one more word " * 500_000}))
-    least = least_named("corpus build t.jsonl -o c.h5", 280)
-    assert least > 270 + 4 * 7  # the fixed part, and several copies of the record
-    run("corpus build t.jsonl -o c.h5", least)
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("t.jsonl", json.dumps({"text": "one more word " * 500_000})), ("u.txt", "a" * 7_000_000)],
+    ids=["record", "token"],
+)
+def test_what_must_be_held_whole_is_refused_if_it_cannot_be(here, name, text):
+    Path(name).write_text(text)
+    least = least_named(f"corpus build {name} -o c.h5", 280)
+    assert least > 270 + 4 * 7  # the fixed part, and several copies of the text
+    run(f"corpus build {name} -o c.h5", least)
 
 
 @pytest.mark.parametrize(

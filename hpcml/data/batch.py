@@ -17,6 +17,8 @@ from hpcml.kernels.strings import Numbering, Strings
 
 T = TypeVar("T")
 BATCH_SIZE = 2**20  # characters or tokens
+WORD_COPIES = 6  # that a build makes of the text of a distinct word
+_TOKEN_COPIES = 6  # that reading makes of text which has no place to cut
 # A token ends before these, and normalising what is on one side never depends on the other.
 _BEFORE_SPACE = re.compile(r".*(?=\s)", re.DOTALL)
 _BEFORE_GAP = re.compile(r".*(?=[\s!-&(-\-/;?@\[-\]_{-~\u3001\u3002\u4e00-\u9fa5])", re.DOTALL)
@@ -87,14 +89,20 @@ class Lexicon:
 
         A long line is cut only between tokens.
         """
-        rest = ""
+        rest, uncut = "", 0  # `uncut` counts the bytes since the last place to cut
         for part in parts:
             *lines, rest = (rest + part).split("\n")
             if lines:
                 yield lines, False
-            if len(rest) > BATCH_SIZE and (cut := self._cut_in(rest, len(part))):
+            cut = self._cut_in(rest, len(part)) if len(rest) > BATCH_SIZE else 0
+            if cut:
                 yield [rest[:cut]], True
                 rest = rest[cut:]
+            uncut = len(rest) if lines or cut else uncut + len(part.encode(errors="replace"))
+            if uncut > 2 * BATCH_SIZE and not self.can_hold(_TOKEN_COPIES * uncut):
+                # The job will be refused. The token is let go, but would be a word too.
+                self.can_hold((_TOKEN_COPIES + WORD_COPIES) * uncut)
+                rest = rest[-BATCH_SIZE:]
         if rest:
             yield [rest], False
 

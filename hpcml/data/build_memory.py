@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hpcml.data.batch import BATCH_SIZE, Batch, Lexicon, Source, TooLargeToRead
+from hpcml.data.batch import BATCH_SIZE, WORD_COPIES, Batch, Lexicon, Source, TooLargeToRead
 from hpcml.data.corpus import CorpusShape
 from hpcml.data.distinct import DistinctCounter
 from hpcml.data.inputs import Input
@@ -14,7 +14,7 @@ from hpcml.parallel.resources import FIXED_BYTES
 from hpcml.parallel.world import World
 
 _FIXED_BYTES = 270 * 2**20  # less than a learner's, since little is compiled
-_WORD_BYTES, _WORD_COPIES = 180, 6  # for each distinct word, and for each byte of its text
+_WORD_BYTES = 180  # for each distinct word, beside its text
 _KEPT_WORD_BYTES = 100  # for each word of the vocabulary, which all ranks get
 _USUAL_BYTES = 2**24  # that a reader holds, which is among the fixed bytes
 
@@ -79,7 +79,7 @@ class MeasuredReading:
     def _need(self, words: int) -> float:
         kept = self.lexicon.words.strings()
         length = (self._text_seen + len(kept.data)) / max(self._words_seen + kept.size(), 1)
-        return self._fixed + self._held + words * (_WORD_BYTES + _WORD_COPIES * length)
+        return self._fixed + self._held + words * (_WORD_BYTES + WORD_COPIES * length)
 
     def _can_hold(self, size: int) -> bool:
         self._held = max(self._held, size - _USUAL_BYTES)

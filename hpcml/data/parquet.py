@@ -1,5 +1,6 @@
 """Opening a Parquet file so that it streams."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ _BUFFER_BYTES = 2**16  # for each column
 _PAGE_BYTES = 3 * 2**20  # a column's page, packed and unpacked, and its dictionary
 _PAGE_ROWS = 1024  # writers put so many in a page, however long they are
 _BATCH_BYTES = 2**22
+_SAMPLED_ROWS, _SAMPLED_BYTES = 32, 2**24  # larger pages are not read for a sample
 
 
 class ParquetSizes(NamedTuple):
@@ -25,11 +27,24 @@ def open_parquet(path: Path) -> Any:
 
 
 def sizes_of(file: Any) -> ParquetSizes:
-    """From the metadata of an open file."""
+    """Of an open file, from its metadata and its first texts."""
     metadata = file.metadata
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     stored = max((group.total_byte_size / max(group.num_rows, 1) for group in groups), default=0)
     largest = max((group.total_byte_size for group in groups), default=0)
     pages = min(3 * largest, max(metadata.num_columns * _PAGE_BYTES, 3 * _PAGE_ROWS * stored))
     buffers = pages + metadata.num_columns * _BUFFER_BYTES + 10 * metadata.serialized_size
-    return ParquetSizes(max(stored, 8 * metadata.num_columns, 1), int(buffers))
+    texts = _text_bytes(file) if _PAGE_ROWS * stored < _SAMPLED_BYTES and largest else 0
+    return ParquetSizes(max(stored, 8 * metadata.num_columns + texts, 1), int(buffers))
+
+
+def _text_bytes(file: Any) -> float:
+    """For each of the first rows. The metadata counts a text that recurs only once."""
+    names = [
+        field.name for field in file.schema_arrow if str(field.type).endswith(("string", "binary"))
+    ]
+    batches = (
+        file.iter_batches(_SAMPLED_ROWS, columns=[name], use_threads=False) for name in names
+    )
+    firsts = (batch for each in batches for batch in islice(each, 1))
+    return sum(batch.nbytes / max(len(batch), 1) for batch in firsts)

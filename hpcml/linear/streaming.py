@@ -156,6 +156,7 @@ class StreamLearner:
         keys = np.zeros(0, np.int64)
         deltas = np.zeros((0, self._store.width), np.float32)
         self._step = step
+        self._job.budget.trim()
         if prepared := next(self._batches, None):
             keys, batch, remarks = prepared
             self._check_order(batch.targets)

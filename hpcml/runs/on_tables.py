@@ -105,7 +105,9 @@ class TableJob:
         layout = self.encoding.layout if given is not self.given else self.layout
         if self._unread_columns:
             layout = replace(layout, numeric=layout.numeric[:1])
-        return given.read(pieces, layout, then, self.world, self.threads)
+        for result in given.read(pieces, layout, then, self.world, self.threads):
+            yield result
+            self.budget.trim()
 
     def settle_encoding(self, kept: list[Records] | None, hashed: bool = False) -> None:
         """In one pass over the input. With `hashed`, `auto` hashes the categories."""
@@ -172,7 +174,6 @@ class TableJob:
         if self.need(0) > self.budget.bytes:
             for each in self._kept:
                 each.clear()
-        self.budget.trim()
 
     def validation(self, given: TableInput | None) -> list[Records]:
         """This rank's share of other labelled rows, in memory."""

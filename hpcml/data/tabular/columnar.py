@@ -13,7 +13,15 @@ import pyarrow as pa
 from hpcml.data.parquet import open_parquet, sizes_of
 from hpcml.data.tabular.arrays import Beside
 from hpcml.data.tabular.named import NamedSource, records_of, wanted_columns
-from hpcml.data.tabular.records import CELL_BYTES, Density, Layout, Records, rows_in, where_among
+from hpcml.data.tabular.records import (
+    CELL_BYTES,
+    TEXT_COPIES,
+    Density,
+    Layout,
+    Records,
+    rows_in,
+    where_among,
+)
 from hpcml.data.tabular.settings import FileSettings
 from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
@@ -49,7 +57,9 @@ class Parquet(NamedSource):
 
     def density(self) -> Density:
         sizes, metadata = sizes_of(self._file), self._file.metadata
-        row_bytes = CELL_BYTES * metadata.num_columns + 2 * sizes.row_bytes
+        row_bytes = CELL_BYTES * metadata.num_columns + TEXT_COPIES * (
+            sizes.row_bytes - 8 * metadata.num_columns
+        )
         return Density.of_rows(self.size, metadata.num_rows, row_bytes, sizes.buffers)
 
     @cached_property

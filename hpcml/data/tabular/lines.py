@@ -5,10 +5,9 @@ from itertools import islice
 from pathlib import Path
 
 from hpcml.data.files import BLOCK, TextFile
-from hpcml.data.tabular.records import CELL_BYTES, ROW_BYTES, Density
+from hpcml.data.tabular.records import CELL_BYTES, ROW_BYTES, TEXT_COPIES, Density
 from hpcml.data.tabular.settings import FileSettings
 
-_TEXT_COPIES = 5  # that parsing makes
 _SEPARATORS = b",;|\t "
 
 
@@ -23,7 +22,7 @@ class LineSource:
         text, stored, can_seek = self.file.first_block()
         rows = max(text.count(b"\n"), text.count(b"\r"), 1)
         cells = rows + max(map(text.count, _SEPARATORS))
-        cost = _TEXT_COPIES * len(text) + CELL_BYTES * cells + ROW_BYTES * rows
+        cost = TEXT_COPIES * len(text) + CELL_BYTES * cells + ROW_BYTES * rows
         grain = stored / rows if can_seek else stored
         if can_seek and self.has_rows_of_several_lines(text):  # which are read in whole blocks
             grain = min(BLOCK, self.size)

@@ -57,6 +57,7 @@ class Predictor(NamedTuple):
         with tempfile.SpooledTemporaryFile(min(_SPOOL_MEMORY, budget.working // 4 + 1)) as spool:
             with world.together():  # a row's number is not known until all ranks have read
                 for records, outputs in predicted:
+                    budget.trim()
                     remarks += records.remarks
                     sizes.append(len(outputs))
                     for array in (outputs, *(records.ids or Strings.of([]))):

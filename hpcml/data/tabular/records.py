@@ -15,6 +15,7 @@ from hpcml.parallel.world import World
 
 Task = Literal["classification", "regression"] | None
 ROW_BYTES, CELL_BYTES = 64, 32  # at the peak of parsing
+TEXT_COPIES = 5  # that parsing makes
 
 
 class Coded(NamedTuple):
