@@ -91,8 +91,9 @@ class Search:
         return np.array(vectors), np.array([self.is_done, self._step, *self._values])
 
     def restore(self, vectors: np.ndarray, numbers: np.ndarray) -> None:
-        self.point, self._gradient = vectors[:2]
-        self._pairs.extend(zip(vectors[2::2], vectors[3::2], strict=True))
+        # Copies, since a view would keep all the old pairs in memory beside the new.
+        self.point, self._gradient, *pairs = (vector.copy() for vector in vectors)
+        self._pairs.extend(zip(pairs[::2], pairs[1::2], strict=True))
         self._values.extend(numbers[2:].tolist())
         self._turn()
         self.is_done, self._step = bool(numbers[0]), float(numbers[1])

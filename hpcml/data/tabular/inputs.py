@@ -40,6 +40,7 @@ _FORMAT_BY_FIRST_LINE = {
 }
 _PIECE_BYTES = range(2**18, 2**24)
 _LEAST_WORKING = 2**24  # which is part of FIXED_BYTES
+_THREAD_BYTES = 2**22  # that allocators keep for a thread; FIXED_BYTES has room for two
 _NOTHING = Beside()
 _HASH_BYTES = 2**20
 
@@ -60,7 +61,7 @@ class Reading(NamedTuple):
 
     def working_bytes(self, piece_bytes: int = 0) -> float:
         """What it takes to read pieces of this size; by default, the smallest."""
-        return max(
+        return _THREAD_BYTES * max(self.threads - 2, 0) + max(
             (
                 each.buffers
                 + max(each.grain, piece_bytes) * _cost(each, self.threads, self.row_bytes)
