@@ -18,7 +18,7 @@ from hpcml.runs.on_text import SavedOfText
 from hpcml.runs.snapshots import Snapshot
 from hpcml.word2vec.model import SENSES_FROM
 
-_BATCH_CELLS, _FEW_CELLS = 2**19, 2**14
+_BATCH_CELLS, _STRETCH_CELLS = 2**19, 2**22
 _WORD_BYTES, _BATCH_BYTES = 120, 2**25
 
 
@@ -28,18 +28,28 @@ class SavedRows:
     def __init__(self, snapshot: Snapshot, n_rows: int, partition: str) -> None:
         ranks = range(snapshot.ranks)
         self._parts = [snapshot.mapped(rank, ["rows"])[0] for rank in ranks]
+        widths = [part.shape[1] for part in self._parts]
+        self._width = widths[0] if partition == "rows" else sum(widths)
         self._shards = None
         if partition == "rows":
             self._shards = SavedShards(list(map(DenseRows, self._parts)), n_rows)
 
     def take(self, keys: np.ndarray) -> np.ndarray:
-        """A copy. The files' pages are let go, or they would pile up in memory."""
-        if self._shards:
-            rows = self._shards.get(keys).values
-        else:
-            rows = np.hstack([part[keys] for part in self._parts])
-        for part in self._parts if rows.size > _FEW_CELLS else ():
-            release_mapped_pages(part)
+        """A copy.
+
+        Reading a row maps its neighbours too. So the files are read a stretch at a time, and their
+        pages are then let go.
+        """
+        rows = np.empty((len(keys), self._width), np.float32)
+        stretches = keys // (_STRETCH_CELLS // self._width)
+        order = np.argsort(stretches, kind="stable")
+        for at in np.split(order, np.flatnonzero(np.diff(stretches[order])) + 1):
+            if self._shards:
+                rows[at] = self._shards.get(keys[at]).values
+            else:
+                rows[at] = np.hstack([part[keys[at]] for part in self._parts])
+            for part in self._parts:
+                release_mapped_pages(part)
         return rows
 
     def copy_columns(self, columns: range, out: np.ndarray) -> None:
