@@ -8,6 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from hpcml.data.settings import CorpusSettings
+from hpcml.estimators.base import Parts
+from hpcml.estimators.text import TextEstimator
 from hpcml.kernels.rows import COLUMN, COUNT
 from hpcml.lda.coherence import coherence
 from hpcml.lda.inference import infer, perplexity
@@ -15,8 +17,6 @@ from hpcml.lda.saved import SavedTopics
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.train import train
 from hpcml.parallel.world import World
-from hpcml.runs.estimator import Parts
-from hpcml.runs.text_estimator import TextEstimator
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from hpcml.estimators.base import Parts
+from hpcml.estimators.tables import Classifier, Regressor, Supervised
 from hpcml.linear.saved import SavedLinear
 from hpcml.linear.settings import LinearSettings
 from hpcml.linear.train import train
-from hpcml.runs.estimator import Parts
-from hpcml.runs.table_estimator import Classifier, Regressor, Supervised
 from hpcml.settings import restricted
 
 

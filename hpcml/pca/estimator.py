@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from hpcml.estimators.base import Parts
+from hpcml.estimators.tables import TableEstimator
 from hpcml.parallel.world import World
 from hpcml.pca.saved import SavedPca
 from hpcml.pca.settings import PcaSettings
 from hpcml.pca.train import train
-from hpcml.runs.estimator import Parts
-from hpcml.runs.table_estimator import TableEstimator
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from hpcml.runs.estimator import Parts
-from hpcml.runs.table_estimator import Classifier, Regressor, Supervised
+from hpcml.estimators.base import Parts
+from hpcml.estimators.tables import Classifier, Regressor, Supervised
 from hpcml.settings import restricted
 from hpcml.trees.lightgbm_text import lightgbm_text
 from hpcml.trees.saved import SavedTrees

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from hpcml.data.settings import CorpusSettings
+from hpcml.estimators.base import Parts
+from hpcml.estimators.text import TextEstimator
 from hpcml.parallel.world import World
-from hpcml.runs.estimator import Parts
-from hpcml.runs.text_estimator import TextEstimator
 from hpcml.word2vec import evaluation, neighbours
 from hpcml.word2vec.neighbours import Neighbours
 from hpcml.word2vec.saved import SavedVectors

@@ -11,8 +11,8 @@ from hpcml.data.tabular.arrays import Beside
 from hpcml.data.tabular.inputs import TableInput, are_paths, find_table
 from hpcml.data.tabular.predictions import Predictor
 from hpcml.errors import InputError
+from hpcml.estimators.base import Estimator
 from hpcml.parallel.world import World
-from hpcml.runs.estimator import Estimator
 
 
 class TableEstimator(Estimator):

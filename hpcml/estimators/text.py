@@ -7,8 +7,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from hpcml.data.inputs import find_input
 from hpcml.data.settings import CorpusSettings, ReadingSettings
+from hpcml.estimators.base import Estimator
 from hpcml.parallel.world import World
-from hpcml.runs.estimator import Estimator
 from hpcml.runs.on_text import NewDocuments
 
 
