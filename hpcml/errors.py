@@ -9,15 +9,27 @@ log = logging.getLogger("hpcml")
 
 
 class InputError(ValueError):
-    """The user's data or settings cannot be used. The message names the cause and the mend."""
+    """The user's data or settings cannot be used. The message names the cause and the fix."""
 
     shared = False  # whether every rank of the job is known to be raising it
+    cause: OSError | None = None  # the failure of a file that it reports, if that is what it is
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename and error.errno:
         return f"{os.fsdecode(error.filename)}: {os.strerror(error.errno)}"
     return str(error)
+
+
+def shared_error(error: InputError | OSError) -> InputError:
+    """The error as all ranks raise it. It can be pickled, whatever the original's class."""
+    result = InputError(describe(error))
+    result.shared = True
+    if isinstance(error, InputError):
+        result.cause = error.cause
+    elif error.errno:
+        result.cause = OSError(error.errno, os.strerror(error.errno), error.filename)
+    return result
 
 
 def printable(text: str) -> str:

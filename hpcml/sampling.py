@@ -4,7 +4,8 @@ from hpcml.kernels.random import bits, uniform
 from hpcml.kernels.tally import Tally
 from hpcml.lda.chain import posterior_distance
 from hpcml.lda.samplers import Sampler
-from hpcml.lda.samplers.hashes import DocumentHashes, document_count, move_token
+from hpcml.lda.samplers.checked import move_token
+from hpcml.lda.samplers.hashes import DocumentHashes, document_count
 from hpcml.lda.samplers.word import Task, add_row, emit_deltas, slots_of, word_factor
 
 __all__ = [

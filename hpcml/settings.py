@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 from hpcml.errors import InputError
 
 _UNITS = "KMGT"
+STALL_SECONDS = 900.0  # the default of every command and call that waits for other ranks
 
 
 class Size(int):

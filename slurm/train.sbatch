@@ -19,29 +19,68 @@ set -u
 stopped_early=75
 max_failures=${HPCML_MAX_FAILURES:-5}
 threads=${SLURM_CPUS_PER_TASK:-1}
-plugin=${SLURM_MPI_TYPE:-$(hpcml doctor --srun-mpi)} || exit
 
-# TERM means that Slurm is cancelling the job, or preempting it and will requeue it by itself.
-# The ranks get it too, and this shell must outlive their snapshot.
+# Slurm counts every requeue alike, so the job counts its failures in its comment.
+requeue_after_failure() {
+    local comment failures=0
+    trap '' TERM # which the requeue brings, and which must not end the commands below
+    comment=$(squeue --noheader --states=all --jobs="$SLURM_JOB_ID" --format=%k | head -n 1)
+    comment=${comment#(null)}
+    if [[ $comment =~ (.*)hpcml-failures=([0-9]+)$ ]]; then
+        comment=${BASH_REMATCH[1]} failures=${BASH_REMATCH[2]}
+    else
+        comment=${comment:+$comment }
+    fi
+    if ((failures >= max_failures)); then
+        echo "The job has been restarted after $failures failures, and now gives up." >&2
+        return
+    fi
+    # In this order, since a job that has timed out takes no comment. Where none is allowed at
+    # all, every restart has to count.
+    scontrol requeue "$SLURM_JOB_ID"
+    scontrol update JobId="$SLURM_JOB_ID" Comment="${comment}hpcml-failures=$((failures + 1))" ||
+        ((${SLURM_RESTART_COUNT:-0} < max_failures)) || scancel "$SLURM_JOB_ID"
+}
+
+# TERM means that Slurm is cancelling the job, preempting it and will requeue it by itself, or
+# ending it at the time limit because a step was too long for USR1. The ranks get it too, and this
+# shell must outlive their snapshot.
 terminated=false
-trap 'terminated=true' TERM
+on_term() {
+    trap '' TERM
+    terminated=true
+    if scontrol show job "$SLURM_JOB_ID" | grep -q Reason=TimeLimit; then
+        requeue_after_failure
+    fi
+}
+trap on_term TERM
 
 # MPICH names its shared memory after the job and the step, and cannot start on what a killed step
-# has left there. Steps are numbered from 0 again after a requeue, so use up the earlier numbers.
-for ((restart = 0; restart < ${SLURM_RESTART_COUNT:-0}; restart++)); do
+# has left there. Steps are numbered from 0 again after a requeue, so use up the earlier numbers:
+# one for the job, and up to four with which `hpcml doctor` tried srun's plugins.
+for ((step = 0; step < 5 * ${SLURM_RESTART_COUNT:-0}; step++)); do
     srun --mpi=none --nodes=1 --ntasks=1 true
 done
+plugin=${SLURM_MPI_TYPE:-$(hpcml doctor --srun-mpi)} || exit
 
-command=(hpcml "$@" --threads "$threads")
+command=(hpcml "$@")
 if [[ $1 == *.py ]]; then
-    command=(env OMP_NUM_THREADS="$threads" python "$@")
+    command=(env OMP_NUM_THREADS="${OMP_NUM_THREADS:-$threads}" python "$@")
+elif [[ ${2:-} == train && " $* " != *" --threads"[\ =]* ]]; then
+    command+=(--threads "$threads")
 fi
-srun --mpi="$plugin" --cpus-per-task="$threads" --kill-on-bad-exit --wait=0 "${command[@]}"
-status=$?
 
-# A status above 128 is a rank that was killed, as after a stall. That may be no accident, so
-# the job gives up once it has been restarted max_failures times.
-if ! $terminated && ((status == stopped_early || (status > 128 && ${SLURM_RESTART_COUNT:-0} < max_failures))); then
+# srun reports a signal in place of any exit status. So a rank that USR1 caught before it could
+# handle it counts as stopped early, and one that srun ends after another rank's exit yields to that.
+rank='trap : TERM USR1; "$@"; status=$?; exit $((status == 138 ? 75 : status == 143 ? 1 : status))'
+srun --mpi="$plugin" --cpus-per-task="$threads" --kill-on-bad-exit --wait=0 \
+    bash -c "$rank" rank "${command[@]}" &
+step=$!
+until wait $step; status=$?; ! kill -0 $step 2>/dev/null; do :; done
+
+if ! $terminated && ((status == stopped_early || status == 138)); then
     scontrol requeue "$SLURM_JOB_ID"
+elif ! $terminated && ((status > 128)); then  # a rank was killed, as after a stall
+    requeue_after_failure
 fi
 exit $status

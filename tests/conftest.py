@@ -21,7 +21,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def world():
-    return World(launch.whole_job())
+    return World(launch.whole_job() or launch.mpi().COMM_WORLD)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from hpcml.lda.settings import LdaSettings
 from hpcml.lda.train import train
 from hpcml.parallel.launch import CROWDED
 from hpcml.parallel.world import World
-from hpcml.runs.on_text import corpus_of
+from hpcml.runs.own_corpus import corpus_of
 
 THEMES = [
     ["apple", "pear", "plum", "cherry", "mango", "lemon", "melon"],

@@ -1,5 +1,6 @@
 """What every learner must stand: odd shares of the data, a kill, and bad input."""
 
+import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ from tests.helpers import hpcml as command
 
 STORED = Path(__file__).with_name("stored")
 TEXTS = themed_texts(211)
-ROWS = np.random.default_rng(0).normal(size=(503, 200)) * 0.97 ** np.arange(200)
+# The stored runs need these very bits, and numpy's powers depend on the CPU.
+ROWS = np.random.default_rng(0).normal(size=(503, 200)) * [0.97**power for power in range(200)]
 LABELS = (ROWS[:, 0] > 0).astype(int)
 
 
@@ -126,14 +128,14 @@ def test_bad_input_is_refused_on_all_ranks_and_leaves_nothing(world, folder, lea
 KILLED_IN_ITS_SECOND_SNAPSHOT = """
 import os, signal
 from hpcml import cli
-from hpcml.runs import snapshots
-write, calls = snapshots._write_file, []
+from hpcml.runs import training
+write, calls = training.write_rank_file, []
 def write_and_die(*arguments):
     calls.append(write(*arguments))
     if len(calls) == 2 and cli.launch.launched()[0] == 1:
         os.kill(os.getpid(), signal.SIGKILL)
     return calls[-1]
-snapshots._write_file = write_and_die
+training.write_rank_file = write_and_die
 cli.main()
 """
 
@@ -152,6 +154,27 @@ def test_a_killed_run_goes_on_with_other_ranks(tmp_path, learner):
 @pytest.mark.parametrize(
     "run", sorted(STORED.glob("*/*")), ids=lambda run: "/".join(run.parts[-2:])
 )
-def test_a_run_of_every_format_version_opens(run):
+def test_a_run_of_every_format_version_opens_and_resumes(run, tmp_path, notes):
     """Each was trained on the data above, on two ranks. They are never made again."""
-    LEARNERS[run.name].assert_learned(hpcml.load(run))
+    copy = shutil.copytree(run, tmp_path / "run")
+    if run.name == "table":
+        return assert_the_stored_table_resumes(copy)
+    learner, stored = LEARNERS[run.name], hpcml.load(run)
+    learner.assert_learned(stored)
+    longer = {"lda": {"sweeps": 42}, "trees": {"trees": 10}, "ftrl": {"passes": 17}}.get(
+        run.name, {}
+    )
+    resumed = learner.made(run=copy, **longer).fit(learner.words(tmp_path)[2])
+    assert ("Going on" if longer else "nothing to do") in notes.text
+    assert (resumed.n_iter_ > stored.n_iter_) == bool(longer)
+    learner.assert_learned(hpcml.load(copy))
+
+
+def assert_the_stored_table_resumes(folder):
+    with hpcml.Table(5, 2) as table:
+        for saves in range(3):
+            assert table.restore(folder) and table.clocks == 1
+            assert table.get([0, 3]).tolist() == [[2 + saves, 4], [0, 0]]
+            table.add([0], [[1, 0]])
+            table.save(folder)
+    assert len(list(folder.glob("snapshot-*"))) == 2

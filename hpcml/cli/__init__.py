@@ -10,9 +10,10 @@ from typing import NoReturn, cast
 
 import click
 
-from hpcml import __version__
+from hpcml import __version__, signals
 from hpcml.cli import corpus, data, demo, doctor, info, lda, linear, pca, reproduce, trees, word2vec
-from hpcml.errors import InputError, describe, log
+from hpcml.cli.common import add_stall_option
+from hpcml.errors import STOPPED_EARLY, InputError, describe, log
 from hpcml.parallel import launch
 
 
@@ -36,34 +37,60 @@ for command in (
     data.data,
 ):
     hpcml.add_command(command)
+    if command not in (reproduce.reproduce, info.info):  # these wait for no other rank
+        add_stall_option(command)
 
 
 def main() -> NoReturn:
     gc.disable()  # until the imports are done: see `job_world`
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or each rank starts one for every core
-    rank, ranks = launch.launched()
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
+    # A signal waits for `job_world`. Until then, a rank could not tell the others of it.
+    with signals.catching(), signals.deferred():
+        rank, ranks = launch.launched()
+        if ranks > 1:
+            launch.ask_for_threads("serialized")
+        status = _run(rank, ranks)
+        # Once one rank has left with an error, a launcher ends the others. Their status must
+        # stand, and the root must have had its say.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        if status == 2 and ranks > 1:
+            launch.wait_for_root()
+    sys.exit(status)
+
+
+def _run(rank: int, ranks: int) -> int:
+    """Returns the exit status."""
     try:
         status = hpcml.main(prog_name="hpcml", standalone_mode=False)
+        _flush_output()
+        return status or 0
     except click.ClickException as error:
         if rank == 0:
             error.show()
-        status = 2
+    except signals.Stopped as stop:
+        if rank == 0:
+            log.info(f"Stopped by {stop}, with nothing new saved. Give the same command again.")
+        return STOPPED_EARLY
     except click.Abort:
-        status = 130
         if ranks > 1:
-            launch.abort(status)
+            launch.abort(130)
+        return 130
     except (InputError, OSError) as error:
-        status, shared = 2, getattr(error, "shared", False)
-        if rank == 0 or not shared:
+        is_shared = getattr(error, "shared", False)
+        if rank == 0 or not is_shared:
             click.echo(f"Error: {describe(error)}", err=True)
-        if ranks > 1 and not shared:
-            launch.abort(status)
-    # Once one rank has left with an error, a launcher ends the others. Their status must stand,
-    # and the root must have had its say.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    if status == 2 and ranks > 1:
-        launch.wait_for_root()
-    sys.exit(status or 0)
+        if ranks > 1 and not is_shared:
+            launch.abort(2)
+    return 2
+
+
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again
+        raise InputError(f"standard output: {error.strerror}") from None

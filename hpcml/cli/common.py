@@ -1,19 +1,20 @@
 """What the commands share: options made from settings, and the job's world."""
 
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from hpcml import signals
 from hpcml.data.settings import CorpusSettings
-from hpcml.errors import STOPPED_EARLY, InputError
+from hpcml.errors import InputError
+from hpcml.runs.settings import StallSettings
 from hpcml.settings import Rule, Settings, Size, flag
 
 if TYPE_CHECKING:
     from hpcml.parallel.world import World
-    from hpcml.runs.folder import Run
 
 S = TypeVar("S", bound=Settings)
 
@@ -39,7 +40,9 @@ def options_of(*kinds: type[Settings], required: str = "") -> Callable[[Any], An
     return decorate
 
 
-def _option(name: str, default: Any, rule: Rule, required: bool) -> Callable[[Any], Any]:
+def _option(
+    name: str, default: Any, rule: Rule, required: bool, **more: Any
+) -> Callable[[Any], Any]:
     if rule.kind is bool:
         names = f"{flag(name)}/{flag('no_' + name)}" if default else flag(name)
         return click.option(names, help=rule.help, is_flag=True, default=default, show_default=True)
@@ -48,7 +51,7 @@ def _option(name: str, default: Any, rule: Rule, required: bool) -> Callable[[An
     shape["metavar"] = "SIZE" if rule.kind is Size else "|".join(rule.choices) or rule.metavar
     if rule.or_class:
         shape["metavar"] += "|MODULE:CLASS"
-    return click.option(flag(name), help=rule.help, show_default=True, **shape)
+    return click.option(flag(name), help=rule.help, show_default=True, **shape, **more)
 
 
 def checked(kind: type[S], options: dict[str, Any]) -> S:
@@ -59,16 +62,55 @@ def checked(kind: type[S], options: dict[str, Any]) -> S:
         raise
 
 
+def add_stall_option(command: click.Command) -> None:
+    """To a command, or to all of a group's. `job_world` reads it."""
+
+    def keep(context: click.Context, _: Any, seconds: float) -> None:
+        context.meta["stall_seconds"] = seconds
+
+    if isinstance(command, click.Group):
+        for each in command.commands.values():
+            add_stall_option(each)
+    elif all(each.name != "stall_seconds" for each in command.params):
+        [(name, default, rule)] = StallSettings.rules()
+        _option(name, default, rule, False, expose_value=False, callback=keep)(command)
+
+
 def job_world() -> "World":
-    """Call it after a command's imports."""
+    """The command's ranks, guarded until it ends. Call it after a command's imports.
+
+    It refuses an output that would replace any file that the command line names.
+    """
+    from hpcml.data.output import check_apart
     from hpcml.parallel import launch, resources
+    from hpcml.parallel.guard import guarded
     from hpcml.parallel.world import World
 
-    gc.freeze()
-    gc.enable()
-    world = World(launch.whole_job())
-    resources.divide_cores(world)
-    return world
+    context = click.get_current_context()
+    if "world" not in context.meta:
+        gc.freeze()
+        gc.enable()
+        limit = checked(StallSettings, context.meta | context.params).stall_seconds
+        context.meta["world"] = world = context.with_resource(
+            guarded(World(launch.whole_job()), limit)
+        )
+        context.with_resource(signals.immediate())
+        signals.check()
+        resources.divide_cores(world)
+        if output := context.params.get("output"):
+            world.on_root(lambda: check_apart(output, _named_files(context)))
+    return context.meta["world"]
+
+
+def _named_files(context: click.Context) -> Iterator[Path]:
+    for parameter in context.command.params:
+        value = context.params.get(parameter.name or "")
+        if parameter.name == "inputs":
+            yield from value or ()
+        elif value and parameter.name != "output":
+            is_name = parameter.type is PATH or "FILE" in (parameter.metavar or "")
+            if is_name and Path(value).is_file():
+                yield Path(value)
 
 
 def train_from_text(
@@ -82,32 +124,11 @@ def train_from_text(
     from hpcml.data.inputs import find_input
 
     world = job_world()
-    check_apart(run, inputs, world)
-    return (
-        STOPPED_EARLY
-        if train(find_input(list(inputs), reading, world), run, settings, world)
-        else 0
-    )
+    return train(find_input(list(inputs), reading, world), run, settings, world).status
 
 
-def write_from_root(
-    output: Path | None, run: "Run", world: "World", write: Callable[[IO[bytes]], Any]
-) -> None:
+def write_from_root(output: Path | None, world: "World", write: Callable[[IO[bytes]], Any]) -> None:
     """Collective. For what the root alone makes of a run."""
     from hpcml.data.output import write_in_rank_order
 
-    check_apart(output, run.files(), world)
     write_in_rank_order(output, world, write if world.is_root else lambda _: None)
-
-
-def check_apart(output: Path | None, inputs: Iterable[Path], world: "World") -> None:
-    """Collective. Output must neither replace an input, nor become part of one."""
-    with world.together():
-        for path in filter(Path.exists, inputs) if output and world.is_root else ():
-            assert output is not None
-            if path.is_dir() and output.resolve().is_relative_to(path.resolve()):
-                raise InputError(f"{output} would be read as part of {path}. Give another -o.")
-            if output.exists() and output.samefile(path):
-                raise InputError(
-                    f"{output} is an input, and would be overwritten. Give another -o."
-                )

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from hpcml.cli.common import PATH, check_apart, checked, inputs_argument, job_world, options_of
+from hpcml.cli.common import PATH, checked, inputs_argument, job_world, options_of
 from hpcml.data.settings import CorpusSettings, MemorySettings
 from hpcml.errors import InputError
 
@@ -33,7 +33,6 @@ def build(inputs: tuple[Path, ...], output: Path, **options: Any) -> None:
 
     world = job_world()
     given = find_input(list(inputs), settings, world)
-    check_apart(output, inputs, world)
     with world.together():
         if given.corpus:
             raise InputError(f"{given.corpus} is a corpus file already. Train on it as it is.")

@@ -7,7 +7,6 @@ import click
 from hpcml.cli.common import job_world
 from hpcml.cli.lda import print_topics
 from hpcml.data.settings import CorpusSettings
-from hpcml.errors import STOPPED_EARLY
 from hpcml.lda.settings import LdaSettings
 
 
@@ -27,6 +26,6 @@ def demo() -> int:
     texts = list(dict.fromkeys(text for file in files for text in docstrings(file)))
     given = find_input(texts, CorpusSettings(min_length=3, max_share=0.1), world)
     with shared_folder(world) as run:
-        stop = train(given, run, LdaSettings(topics=30), world)
+        outcome = train(given, run, LdaSettings(topics=30), world)
         print_topics(run, 9, world)
-    return STOPPED_EARLY if stop else 0
+    return outcome.status

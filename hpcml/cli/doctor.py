@@ -7,7 +7,9 @@ from hpcml.cli.common import job_world
 
 @click.command()
 @click.option(
-    "--srun-mpi", is_flag=True, help="Print only the --mpi that srun needs for this MPI library."
+    "--srun-mpi",
+    is_flag=True,
+    help="Print only the value for srun's --mpi that suits this cluster and MPI library.",
 )
 def doctor(srun_mpi: bool) -> int:
     """Check MPI, the launcher and the ranks' cores. Launch it as you would launch training."""

@@ -7,8 +7,10 @@ from typing import Any
 
 import click
 
-from hpcml.cli.common import job_world, run_argument
+from hpcml import signals
+from hpcml.cli.common import run_argument
 from hpcml.errors import printable
+from hpcml.parallel import launch
 from hpcml.settings import flag
 
 
@@ -17,16 +19,15 @@ from hpcml.settings import flag
 @click.option("--csv", "as_csv", is_flag=True, help="Print the metrics of every step as CSV.")
 def info(run: Path, as_csv: bool) -> None:
     """Describe a run, as of its latest snapshot."""
-    from hpcml.runs.folder import Run
-    from hpcml.runs.snapshots import latest_snapshot
-
-    world = job_world()
-    with world.together():
-        manifest = Run(run).manifest
-    snapshot = latest_snapshot(run, world, skipped=["topics"])
-    steps = snapshot.manifest["metrics"]["steps"] if snapshot else []
-    if not world.is_root:
+    if launch.launched()[0]:  # one process is enough, so no MPI is started
         return
+    from hpcml.parallel.world import World
+    from hpcml.runs.folder import Run
+
+    with signals.immediate():
+        opened = Run(run)
+        manifest, snapshot = opened.manifest, opened.latest_snapshot(World(), skipped=["topics"])
+    steps = snapshot.manifest.get("metrics", {}).get("steps", []) if snapshot else []
     if as_csv:
         names = dict.fromkeys(name for row in steps for name in row)
         writer = csv.DictWriter(sys.stdout, list(names), lineterminator="\n")

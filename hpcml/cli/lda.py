@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hpcml.cli.common import (
-    check_apart,
     checked,
     inputs_argument,
     job_world,
@@ -47,13 +46,9 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     INPUT is a corpus file, or anything that `hpcml corpus build` takes.
     """
     settings, reading = checked(LdaSettings, options), checked(CorpusSettings, options)
-    from hpcml.lda.job import with_need_of_training
     from hpcml.lda.train import train
 
-    def train_within_memory(given: Any, run: Path, settings: LdaSettings, world: "World") -> Any:
-        return train(with_need_of_training(given, settings, world), run, settings, world)
-
-    return train_from_text(train_within_memory, inputs, output, settings, reading)
+    return train_from_text(train, inputs, output, settings, reading)
 
 
 @lda.command()
@@ -107,7 +102,6 @@ def infer(
 
     world = job_world()
     model = SavedTopics(run, world)
-    check_apart(output, [*inputs, *model.run.files()], world)
     with reading_within(memory, model, list(inputs), reading, world, near=output) as documents:
         _note_coverage(documents, world)
         write_shares(
@@ -171,7 +165,6 @@ def export(run: Path, name: str, output: Path | None, top: int | None, memory: i
 
     world = job_world()
     model = SavedTopics(run, world, whole=True)
-    check_apart(output, model.run.files(), world)
     export(model, name, output, top, world, memory)
 
 
@@ -186,5 +179,4 @@ def report(run: Path, output: Path | None, memory: int | None) -> None:
 
     world = job_world()
     model = SavedTopics(run, world, whole=True)
-    check_apart(output, model.run.files(), world)
     write_report(model, output, world, memory)

@@ -48,10 +48,10 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     settings = checked(LinearSettings, options)
     from hpcml.linear.train import train
 
-    status = train_from_tables(train, inputs, output, settings)
+    outcome = train_from_tables(train, inputs, output, settings)
     if settings.is_grid:
-        _print_grid(output)
-    return status
+        _print_grid(job_world().broadcast(outcome.run))
+    return outcome.status
 
 
 def _print_grid(run: Path) -> None:
@@ -71,4 +71,4 @@ def weights(run: Path, output: Path | None, memory: int | None) -> None:
     """Write the intercept and the weights that are not zero, as CSV."""
     model = _saved()(run, world := job_world())
     model.require_memory(model.projection.nbytes, memory, world)
-    write_from_root(output, model.run, world, model.write_weights)
+    write_from_root(output, world, model.write_weights)

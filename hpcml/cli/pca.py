@@ -45,7 +45,7 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     settings = checked(PcaSettings, options)
     from hpcml.pca.train import train
 
-    return train_from_tables(train, inputs, output, settings)
+    return train_from_tables(train, inputs, output, settings).status
 
 
 @pca.command()
@@ -59,9 +59,7 @@ def scree(run: Path, output: Path | None) -> None:
     if output:
         from hpcml.pca.scree import draw_scree
 
-        write_from_root(
-            output, model.run, world, partial(draw_scree, model.shares, output.suffix.lower()[1:])
-        )
+        write_from_root(output, world, partial(draw_scree, model.shares, output.suffix.lower()[1:]))
     if world.is_root:
         print("component\tvariance\tshare\tcumulative")
         for row in zip(

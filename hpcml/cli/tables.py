@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from hpcml.cli.common import (
-    check_apart,
     checked,
     inputs_argument,
     job_world,
@@ -17,7 +16,9 @@ from hpcml.cli.common import (
 )
 from hpcml.cli.memory import memory_option
 from hpcml.data.tabular.settings import FileSettings, LabelSettings
-from hpcml.errors import STOPPED_EARLY
+
+if TYPE_CHECKING:
+    from hpcml.runs.loop import Outcome
 
 
 def prediction_command(name: str, description: str, saved: Callable[[], Any]) -> click.Command:
@@ -37,7 +38,6 @@ def prediction_command(name: str, description: str, saved: Callable[[], Any]) ->
 
         world = job_world()
         model = kind(run, world)
-        check_apart(output, [*inputs, *model.run.files()], world)
         given = find_table(inputs, settings, world)
         model.predictor().write(given, settings.id_column, output, memory, world)
 
@@ -46,15 +46,14 @@ def prediction_command(name: str, description: str, saved: Callable[[], Any]) ->
 
 def train_from_tables(
     train: Callable[..., Any], inputs: tuple[Path, ...], run: Path, settings: FileSettings
-) -> int:
-    """Returns the exit status."""
+) -> "Outcome":
+    """Collective."""
     from hpcml.data.tabular.inputs import find_table
 
     world = job_world()
-    check_apart(run, inputs, world)
     tables: list[Any] = [find_table(inputs, settings, world)]
     if isinstance(settings, LabelSettings):
         tables.append(
             find_table(settings.validation, settings, world) if settings.validation else None
         )
-    return STOPPED_EARLY if train(*tables, run, settings, world) else 0
+    return train(*tables, run, settings, world)

@@ -47,7 +47,7 @@ def train(inputs: tuple[Path, ...], output: Path, **options: Any) -> int:
     settings = checked(TreeSettings, options)
     from hpcml.trees.train import train
 
-    return train_from_tables(train, inputs, output, settings)
+    return train_from_tables(train, inputs, output, settings).status
 
 
 @trees.command()
@@ -75,8 +75,5 @@ def export(run: Path, output: Path | None, memory: int | None) -> None:
     model = _saved()(run, world := job_world())
     model.require_memory(model.nbytes, memory, world)
     write_from_root(
-        output,
-        model.run,
-        world,
-        lambda file: file.writelines(map(str.encode, lightgbm_parts(model))),
+        output, world, lambda file: file.writelines(map(str.encode, lightgbm_parts(model)))
     )

@@ -107,4 +107,4 @@ def export(run: Path, name: str, senses: bool, output: Path | None, memory: int 
 
     model = SavedVectors(run, world := job_world())
     model.require_memory(0, memory, world)
-    write_from_root(output, model.run, world, partial(write_vectors, model, name, senses))
+    write_from_root(output, world, partial(write_vectors, model, name, senses))

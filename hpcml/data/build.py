@@ -13,7 +13,7 @@ from hpcml.data import corpus
 from hpcml.data.build_memory import MeasuredReading
 from hpcml.data.corpus import Corpus
 from hpcml.data.inputs import Input
-from hpcml.data.output import replacing, shared_folder
+from hpcml.data.output import check_apart, replacing, shared_folder
 from hpcml.data.vocabulary import Combiner, Sieve, Vocabulary, WordCounts, reduce_counts
 from hpcml.errors import InputError
 from hpcml.kernels import ragged
@@ -84,6 +84,7 @@ def build_corpus(
 
 
 def _build(given: Input, path: Path, world: World, memory: Any, allow_empty: bool) -> None:
+    world.on_root(lambda: check_apart(path, given.paths))
     reading = MeasuredReading(given, Budget(memory, world))
     with (
         replacing(path, world) as draft,
@@ -93,6 +94,7 @@ def _build(given: Input, path: Path, world: World, memory: Any, allow_empty: boo
         with world.together():
             sieve = Sieve(given.settings, given.words, given.are_counts)
             part.read(reading, world)
+        world.on_root(given.check_unchanged)
         reading.require(sieve, world)
         local = part.counts(reading.lexicon.words.strings(), world.rank)
         documents = world.allgather(part.documents)
@@ -138,6 +140,8 @@ def as_corpus(
     given: Input, world: World, near: Path | None = None, memory: Any = None
 ) -> Iterator[Corpus]:
     """Collective. The input as an open corpus: its own file, or one that is built for the while."""
+    if near:
+        world.on_root(lambda: check_apart(near, given.paths))
     with shared_folder(world, near) as folder:
         if given.corpus is None:
             build_corpus(given, folder / "corpus.h5", world, memory, allow_empty=True)

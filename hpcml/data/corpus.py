@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from hpcml import signals
 from hpcml.data.hdf5 import checksum_of, writing_hdf5
 from hpcml.errors import InputError
 from hpcml.kernels import ragged
@@ -199,6 +200,8 @@ def append_documents(path: Path, batches: Iterator[tuple[Strings, np.ndarray, np
     """
     with writing_hdf5(path) as file:
         for ids, starts, words in batches:
+            with signals.immediate():  # between HDF5's calls, a signal does no harm
+                signals.check()
             _append_ragged(file["ids"], "utf8", *ids)
             _append_ragged(file["documents"], "tokens", starts, words)
 

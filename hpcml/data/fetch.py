@@ -1,15 +1,16 @@
 """Downloading the corpora of the papers."""
 
+import gzip
+import logging
+import os
 import shutil
-import tempfile
+import sys
 import zipfile
 import zlib
-from http.client import HTTPException
 from pathlib import Path
-from typing import IO
-from urllib.request import urlopen
+from typing import Any
 
-from tqdm import tqdm
+import pooch
 
 from hpcml.data import packaged
 from hpcml.data.output import replacing, write_in_rank_order
@@ -18,7 +19,11 @@ from hpcml.parallel.world import World
 
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/bag-of-words"
 _TEXT8 = "https://mattmahoney.net/dc"
-_TIMEOUT = 60
+_TIMEOUT, _RETRIES = 60, 2
+# Where one is known. A mirror may pack the same text otherwise, so only the archive's own holds.
+_CHECKSUMS = {
+    f"{_TEXT8}/text8.zip": "sha256:a6640522afe85d1963ad56c05b0ede0a0c000dddc9671758a6cc09b7a38e5232"
+}
 _PACKAGED = {
     "mix": (
         "20 Newsgroups (Lang), IMDB reviews (Maas et al.), news and Wikipedia summaries",
@@ -52,37 +57,59 @@ def fetch(name: str, folder: Path, mirror: str | None) -> Path:
 
 def _fetch_file(url: str, path: Path, member: str | None = None) -> Path:
     if not path.exists():
-        with replacing(path, World()) as draft, open(draft, "wb") as file:
+        with replacing(path, World()) as draft:
             try:
+                downloaded = _download(url, draft.parent)
                 if member is None:
-                    _download(url, file)
+                    downloaded.rename(draft)
                 else:
-                    with tempfile.TemporaryFile(dir=draft.parent) as archive:
-                        _download(url, archive)
-                        with zipfile.ZipFile(archive) as zipped, zipped.open(member) as text:
-                            shutil.copyfileobj(text, file)
-            except (
-                OSError,
-                ValueError,
-                KeyError,
-                HTTPException,
-                zipfile.BadZipFile,
-                zlib.error,
-            ) as error:
+                    with (
+                        zipfile.ZipFile(downloaded) as zipped,
+                        zipped.open(member) as text,
+                        open(draft, "wb") as file,
+                    ):
+                        shutil.copyfileobj(text, file)
+            except (OSError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+                if getattr(error, "errno", None):  # the disk's, and not the network's
+                    raise
                 raise InputError(
                     f"{url} could not be fetched ({error}). Try again, or give a --mirror."
                 ) from None
     return path
 
 
-def _download(url: str, file: IO[bytes]) -> None:
-    with urlopen(url, timeout=_TIMEOUT) as response:
-        if response.headers.get_content_type() == "text/html":
-            raise ValueError("the server sent a web page")
-        size = int(response.headers.get("Content-Length", 0))
-        with tqdm.wrapattr(
-            response, "read", total=size, desc=url.rpartition("/")[2], disable=None
-        ) as watched:
-            shutil.copyfileobj(watched, file)
-    if file.tell() < size:
-        raise ValueError(f"only {file.tell():,} of {size:,} bytes came")
+def _download(url: str, folder: Path) -> Path:
+    """A download that fails, or whose checksum is wrong, is tried again."""
+    name = url.rpartition("/")[2]
+    http = pooch.HTTPDownloader(
+        progressbar=sys.stderr.isatty(),
+        timeout=_TIMEOUT,
+        headers={"Accept-Encoding": "identity"},
+        hooks={"response": _refuse_web_page},
+    )
+
+    def checked_download(url: str, file: str, source: Any) -> None:
+        http(url, file, source)
+        if name.endswith(".gz"):
+            _check_gzip(file)
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    source = pooch.create(
+        folder, "", registry={name: _CHECKSUMS.get(url)}, urls={name: url}, retry_if_failed=_RETRIES
+    )
+    return Path(source.fetch(name, downloader=checked_download))
+
+
+def _refuse_web_page(response: Any, **_: Any) -> None:
+    if response.status_code == 200 and response.headers.get("Content-Type", "").startswith(
+        "text/html"
+    ):
+        raise ValueError("the server sent a web page")
+
+
+def _check_gzip(path: str) -> None:
+    try:
+        with gzip.open(path) as file:
+            file.seek(0, os.SEEK_END)  # which compares its checksum
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"it is damaged: {error}") from None

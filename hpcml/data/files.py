@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
+from hpcml.data.drafts import writing_for
 from hpcml.errors import InputError
 
 T = TypeVar("T")
@@ -151,7 +152,10 @@ class TextFile:
     @contextmanager
     def as_utf8(self) -> Iterator[Path]:
         """A plain copy, so that a library's reader takes the same files as hpcml's own."""
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy:
+        with (
+            writing_for(f"a temporary file in {tempfile.gettempdir()}"),
+            tempfile.NamedTemporaryFile("w", encoding="utf-8") as copy,
+        ):
             last = "\n"
             for last in self.texts():
                 copy.write(last)

@@ -13,7 +13,9 @@ from typing import Any
 
 import h5py
 
-_CHECKED_ROWS = 2**20
+from hpcml import signals
+
+_CHECKED_BYTES = 2**23
 
 
 class _ForgivingFile(io.FileIO):
@@ -39,20 +41,21 @@ class _ForgivingFile(io.FileIO):
 
 @contextmanager
 def writing_hdf5(path: Path) -> Iterator[h5py.File]:
-    """A new file, or one that exists."""
+    """A new file, or one that exists. A signal waits until it is closed, for the same reason."""
     exists = path.exists()
-    with _ForgivingFile(path, "r+" if exists else "x+") as raw:
+    with signals.deferred(), _ForgivingFile(path, "r+" if exists else "x+") as raw:
         try:
             with h5py.File(raw, "r+" if exists else "w") as file:
                 yield file
         finally:
             if raw.failure:
                 raise OSError(raw.failure.errno, raw.failure.strerror, str(path))
+    signals.check()
 
 
 def checksum_of(array: h5py.Dataset) -> int:
     """Its CRC-32, read a part at a time."""
-    checksum = 0
-    for start in range(0, len(array), _CHECKED_ROWS):
-        checksum = zlib.crc32(array[start : start + _CHECKED_ROWS], checksum)
+    checksum, rows = 0, max(_CHECKED_BYTES * len(array) // max(array.nbytes, 1), 1)
+    for start in range(0, len(array), rows):
+        checksum = zlib.crc32(array[start : start + rows], checksum)
     return checksum

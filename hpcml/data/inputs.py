@@ -13,7 +13,7 @@ import numpy as np
 
 from hpcml.data.batch import Source
 from hpcml.data.corpus import CorpusShape
-from hpcml.data.paths import agreed_paths, check_paths, files_within, share
+from hpcml.data.paths import Stamp, agreed_paths, check_paths, files_within, share
 from hpcml.data.readers import format_of, open_file
 from hpcml.data.readers.bags import Bags
 from hpcml.data.readers.memory import Counts, Documents
@@ -36,8 +36,17 @@ class Input:
     are_counts: bool = False  # so its words are kept as they are
     shared: bool = True  # whether all ranks have the same sources, or each its own
     stamp: str | None = None  # the same as long as the files and settings are
+    files: Sequence[Stamp] = ()  # all that are read, such as a vocabulary beside the counts
     # The budget that the rest of the job takes, so that a refusal of the build can cover it.
     need_after: Callable[[CorpusShape], int] | None = None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [file.path for file in self.files]
+
+    def check_unchanged(self) -> None:
+        for file in self.files:
+            file.check()
 
     def parts(self, world: World) -> Iterator[tuple[int, int, int]]:
         """This rank's sources by index, each with the range of its size that the rank reads."""
@@ -143,11 +152,12 @@ def _from_paths(paths: list[Path], settings: CorpusSettings) -> Input:
     bags = [source for source in sources if isinstance(source, Bags)]
     if 0 < len(bags) < len(sources):
         raise InputError(f"{bags[0].name} holds counts, and other inputs text. Give one kind.")
-    stamp = _stamp(files + [bag.vocabulary for bag in bags if bag.vocabulary], settings)
+    files += [bag.vocabulary for bag in bags if bag.vocabulary]
+    stamp, seen = _stamp(files, settings), [Stamp.of(file) for file in files if file.is_file()]
     if bags:
-        return Input(settings, sources=sources, are_counts=True, stamp=stamp)
+        return Input(settings, sources=sources, are_counts=True, stamp=stamp, files=seen)
     words = read_words(settings) if settings.vocabulary else None
-    return Input(settings, sources=sources, words=words, stamp=stamp)
+    return Input(settings, sources=sources, words=words, stamp=stamp, files=seen)
 
 
 def _refuse_tables(folder: Path, files: list[Path]) -> None:

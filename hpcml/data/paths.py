@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hpcml.errors import InputError, log
 from hpcml.parallel.world import World
@@ -48,6 +48,26 @@ def files_within(folder: Path) -> list[Path]:
                 f"{file} is a broken link, a pipe or a device. Move it out of {folder}."
             )
     return sorted(files)
+
+
+class Stamp(NamedTuple):
+    """A file as it was when a job first saw it."""
+
+    path: Path
+    state: tuple[int, int, int]
+
+    @classmethod
+    def of(cls, path: Path) -> "Stamp":
+        status = path.stat()
+        return cls(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+    def check(self) -> None:
+        """Call it after reading, since a mix of two versions is neither."""
+        if not self.path.exists() or Stamp.of(self.path) != self:
+            raise InputError(
+                f"{self.path} has changed while it was read. Give the command again, once nothing "
+                "writes to it."
+            )
 
 
 def share(sizes: Sequence[int], index: int, shares: int) -> Iterator[tuple[int, int, int]]:

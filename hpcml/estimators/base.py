@@ -1,8 +1,8 @@
 """What all estimators share: scikit-learn's conventions, on top of a run."""
 
 import copy
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -11,11 +11,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from hpcml import signals
 from hpcml.data.output import shared_folder
-from hpcml.errors import STOPPED_EARLY, InputError
+from hpcml.errors import InputError
+from hpcml.parallel.guard import guarded
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Run
+from hpcml.runs.loop import Outcome
 from hpcml.runs.saved import Saved
+from hpcml.runs.settings import StallSettings
 from hpcml.settings import Settings
 
 
@@ -23,7 +27,7 @@ class Parts(NamedTuple):
     """Of a learner."""
 
     settings: type[Settings]
-    train: Callable[..., str | None]  # given its data, a run, the settings and the world
+    train: Callable[..., Outcome]  # given its data, a run, the settings and the world
     saved: type[Saved]
 
 
@@ -69,8 +73,30 @@ class Estimator(BaseEstimator):
         with world.together():
             return self._learner.settings.of(vars(self.of(vars(self))))
 
-    def _train(self, world: World, *data: Any) -> Self:
-        """Collective."""
+    @contextmanager
+    def _fitting(self) -> Iterator[World]:
+        """Collective. The ranks of one `fit`, which an error or a signal on any of them ends."""
+        world = World(self.comm)
+        self._stop: str | None = None
+        try:
+            with signals.catching(), signals.deferred():
+                with world.together():
+                    limit = StallSettings.of(vars(self)).stall_seconds
+                with guarded(world, limit), signals.immediate():
+                    signals.check()
+                    yield world
+                stop = self._stop or (signals.received() if world.size == 1 else None)
+        except signals.Stopped as stopped:
+            [stop] = stopped.args
+        finally:
+            del self._stop
+        if stop == "SIGINT":
+            raise KeyboardInterrupt
+        if stop in ("SIGTERM", "SIGUSR1"):
+            signals.exit_stopped_early()
+
+    def _train(self, world: World, *data: Any) -> None:
+        """Collective, within `_fitting`."""
         settings = self._checked_settings(world)
         several_hosts = len(set(world.hosts)) > 1
         with world.together():
@@ -78,13 +104,8 @@ class Estimator(BaseEstimator):
                 raise InputError("On several hosts, give run=, a folder that all of them see.")
         with ExitStack() as stack:
             run = Path(self.run or stack.enter_context(shared_folder(world)))
-            stop = self._learner.train(*data, run, settings, world)
-            self._open(run, world)
-        if stop == "SIGINT":
-            raise KeyboardInterrupt
-        if stop in ("SIGTERM", "SIGUSR1"):
-            raise SystemExit(STOPPED_EARLY)
-        return self
+            run, self._stop = self._learner.train(*data, run, settings, world)
+            self._open(world.broadcast(run), world)
 
     def __sklearn_clone__(self) -> Self:
         """A communicator cannot be copied or pickled, so clones share it."""

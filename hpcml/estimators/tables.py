@@ -7,6 +7,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
+from hpcml.data.settings import MemorySettings
 from hpcml.data.tabular.arrays import Beside
 from hpcml.data.tabular.inputs import TableInput, are_paths, find_table
 from hpcml.data.tabular.predictions import Predictor
@@ -64,7 +65,7 @@ class TableEstimator(Estimator):
                 f"X has {width} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return predictor.array(given, self.threads)
+        return predictor.array(given, self.threads, MemorySettings.of(vars(self)).memory)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -77,19 +78,21 @@ class Supervised(TableEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, validation: Any = None) -> Self:
         """Files hold their own labels. `validation` is such a file too, or a pair (X, y)."""
-        world = World(self.comm)
-        with world.together():
-            if y is None and not (are_paths(X) or (hasattr(X, "columns") and vars(self)["label"])):
-                raise InputError(
-                    f"{type(self).__name__} requires y to be passed, but the target y is None."
-                )
-        given, other = self._table(X, world, y, sample_weight), None
-        validation = self.validation if validation is None else validation
-        if isinstance(validation, tuple | list) and not are_paths(validation):
-            other = self._table(validation[0], world, *validation[1:])
-        elif validation is not None:
-            other = self._table(validation, world)
-        self._train(world, given, other)
+        with self._fitting() as world:
+            with world.together():
+                if y is None and not (
+                    are_paths(X) or (hasattr(X, "columns") and vars(self)["label"])
+                ):
+                    raise InputError(
+                        f"{type(self).__name__} requires y to be passed, but the target y is None."
+                    )
+            given, other = self._table(X, world, y, sample_weight), None
+            validation = self.validation if validation is None else validation
+            if isinstance(validation, tuple | list) and not are_paths(validation):
+                other = self._table(validation[0], world, *validation[1:])
+            elif validation is not None:
+                other = self._table(validation, world)
+            self._train(world, given, other)
         if is_classifier(self) and y is not None and np.asarray(y).dtype.kind in "biufO":
             self.classes_ = self.classes_.astype(np.asarray(y).dtype)
         return self

@@ -6,7 +6,7 @@ from typing import Any, Self
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from hpcml.data.inputs import find_input
-from hpcml.data.settings import CorpusSettings, ReadingSettings
+from hpcml.data.settings import CorpusSettings, MemorySettings, ReadingSettings
 from hpcml.estimators.base import Estimator
 from hpcml.parallel.world import World
 from hpcml.runs.on_text import NewDocuments
@@ -14,10 +14,11 @@ from hpcml.runs.on_text import NewDocuments
 
 class TextEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
-        world = World(self.comm)
-        with world.together():
-            reading = CorpusSettings.of(vars(self))
-        return self._train(world, find_input(X, reading, world))
+        with self._fitting() as world:
+            with world.together():
+                reading = CorpusSettings.of(vars(self))
+            self._train(world, find_input(X, reading, world))
+        return self
 
     @property
     def vocabulary_(self) -> list[str]:
@@ -25,7 +26,8 @@ class TextEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         return self._model.vocabulary.tolist()
 
     def _reading(self, X: Any) -> AbstractContextManager[NewDocuments]:
-        return self._fitted().reading(X, ReadingSettings.of(vars(self)), World())
+        options, memory = ReadingSettings.of(vars(self)), MemorySettings.of(vars(self)).memory
+        return self._fitted().reading(X, options, World(), memory=memory)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

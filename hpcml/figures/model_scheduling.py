@@ -19,7 +19,7 @@ from hpcml.lda.documents import is_held_out
 from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.ownership import owners_of
 from hpcml.parallel.world import World
-from hpcml.runs.on_text import corpus_of
+from hpcml.runs.own_corpus import corpus_of
 
 BY_RANKS = Panel("The whole corpus", "ranks", "MB a sweep", "xy")
 BY_TOKENS = Panel("Parts of it, on up to 8 ranks", "million tokens", "MB a sweep", "xy")
@@ -59,7 +59,7 @@ def _travelling_documents(
                     sent[case] += (
                         8 * counts @ (visits * (visits > 1) * ~is_held_out(chunk.documents, out))
                     )
-        model.snapshot.release()
+        model.snapshot.close()
     return (sent / 1e6).tolist()
 
 

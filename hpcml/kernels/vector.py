@@ -314,16 +314,38 @@ def where_above(_: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
 
 @intrinsic
 def permute(_: Any, table: Any, indices: Any) -> Any:
-    """Lane i holds table[indices[i]]. LLVM makes byte shuffles of it."""
+    """Lane i holds table[indices[i]], for vectors of 32 bytes."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = args[0]
-        for lane in map(_I32, range(table.lanes)):
-            value = builder.extract_element(args[0], builder.extract_element(args[1], lane))
-            result = builder.insert_element(result, value, lane)
-        return result
+        is_arm = builder.module.triple.startswith(("aarch64", "arm64"))
+        return (_permute_on_arm if is_arm else _permute_by_lanes)(builder, *args)
 
     return table(table, indices), build
+
+
+def _permute_by_lanes(builder: Any, table: Any, indices: Any) -> Any:
+    """For x86, LLVM makes byte shuffles of it."""
+    result = table
+    for lane in map(_I32, range(table.type.count)):
+        value = builder.extract_element(table, builder.extract_element(indices, lane))
+        result = builder.insert_element(result, value, lane)
+    return result
+
+
+def _permute_on_arm(builder: Any, table: Any, indices: Any) -> Any:
+    """There LLVM would load single bytes. NEON's table look-up gives 16 at a time."""
+
+    def lanes(first: Any, second: Any, places: range) -> Any:
+        mask = ir.Constant(ir.VectorType(_I32, len(places)), list(places))
+        return builder.shuffle_vector(first, second, mask)
+
+    halves, half = (range(16), range(16, 32)), ir.VectorType(ir.IntType(8), 16)
+    look_up = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(half, [half] * 3), "llvm.aarch64.neon.tbl2.v16i8"
+    )
+    tables = [lanes(table, table, places) for places in halves]
+    found = [builder.call(look_up, [*tables, lanes(indices, indices, places)]) for places in halves]
+    return lanes(found[0], found[1], range(32))
 
 
 @intrinsic

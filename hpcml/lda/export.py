@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from hpcml.data import results
 from hpcml.data.corpus import Corpus, CorpusShape
-from hpcml.data.output import write_in_rank_order
+from hpcml.data.output import write_in_rank_order, write_together
 from hpcml.errors import InputError
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows
 from hpcml.lda.counts import BATCH_CELLS
@@ -18,7 +19,7 @@ from hpcml.lda.memory import Footprint
 from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.budget import Budget
 from hpcml.parallel.world import World
-from hpcml.runs.on_text import corpus_of
+from hpcml.runs.own_corpus import corpus_of
 
 MAX_DENSE_CELLS = 2**30
 _TOPIC_KEYS = 20
@@ -93,6 +94,11 @@ def _pairs(rows: SparseRows, by_count: bool = False) -> Any:
     )
 
 
+def _write_batches(batches: Iterator[Any], file: IO[bytes]) -> None:
+    for lines in batches:
+        results.write_lines(file, lines)
+
+
 class _Exporter:
     """Most methods give this rank's share of a file, as batches of lines."""
 
@@ -101,11 +107,7 @@ class _Exporter:
         self.span = corpus.part(world.rank, world.size, padding=1)
 
     def write(self, path: Path | None, batches: Iterator[Any]) -> None:
-        def write_all(file: IO[bytes]) -> None:
-            for lines in batches:
-                results.write_lines(file, lines)
-
-        write_in_rank_order(path, self._world, write_all)
+        write_in_rank_order(path, self._world, partial(_write_batches, batches))
 
     def mallet_counts(self) -> Iterator[Any]:
         for words, rows in self._model.batches(self._world.rank, self._world.size):
@@ -204,8 +206,8 @@ class _Exporter:
                 for words, _ in model.batches(*share)
             ),
         }
-        for name, lines in files.items():
-            self.write(folder / name, lines)
+        writers = {folder / name: partial(_write_batches, lines) for name, lines in files.items()}
+        write_together(writers, self._world)
 
     def pyldavis(self, file: IO[bytes]) -> None:
         """The arguments of pyLDAvis.prepare, as a .npz file. The root alone writes them."""

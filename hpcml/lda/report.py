@@ -18,7 +18,7 @@ from hpcml.lda.saved import SavedTopics
 from hpcml.lda.shares import offer
 from hpcml.parallel.budget import Budget
 from hpcml.parallel.world import World
-from hpcml.runs.on_text import corpus_of
+from hpcml.runs.own_corpus import corpus_of
 
 MAX_TOPICS = 20_000
 _WORDS, _DOCUMENTS, _EXCERPT_TOKENS = 15, 3, 24
@@ -83,10 +83,15 @@ def _excerpts(model: SavedTopics, corpus: Corpus, documents: set[int]) -> dict[i
             at = document - chunk.first_document
             words = chunk.part(at, at + 1).words[:_EXCERPT_TOKENS]
             excerpts[document] = [
-                *ids.part(at, at + 1).tolist(),
+                *map(_without_folders, ids.part(at, at + 1).tolist()),
                 " ".join(model.vocabulary.take(words).tolist()),
             ]
     return excerpts
+
+
+def _without_folders(name: str) -> str:
+    """An id may start with its input's path, and a page that is passed on should not show that."""
+    return f"\u2026/{Path(name).name}" if name.startswith(("/", "../")) else name
 
 
 def _page(

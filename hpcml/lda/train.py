@@ -15,7 +15,7 @@ from hpcml.errors import InputError
 from hpcml.kernels.random import key_of
 from hpcml.lda import clusters
 from hpcml.lda.documents import CHANGING, Assign, Block
-from hpcml.lda.job import Job
+from hpcml.lda.job import Job, with_need_of_training
 from hpcml.lda.learner import LdaLearner
 from hpcml.lda.saved import saved_topics
 from hpcml.lda.settings import LdaSettings
@@ -24,14 +24,15 @@ from hpcml.lda.warm_start import warm_start
 from hpcml.parallel.exchange import Exchange
 from hpcml.parallel.world import World
 from hpcml.runs import loop
-from hpcml.runs.on_text import train_on_text
+from hpcml.runs.own_corpus import train_on_text
 from hpcml.runs.snapshots import Snapshot, snapshot_folders
 
 
-def train(given: Input, run: Path, settings: LdaSettings, world: World) -> str | None:
-    """Collective. Returns why, if it stopped early."""
+def train(given: Input, run: Path, settings: LdaSettings, world: World) -> loop.Outcome:
+    """Collective. Train the run in this folder, or resume it."""
     settings = replace(settings, init=os.path.normpath(settings.init))
     world.on_root(lambda: _check_init(settings, run))
+    given = with_need_of_training(given, settings, world)
     with train_on_text(run, "lda", settings, given, world) as (training, corpus):
         job = Job(corpus, settings, world, training.chosen.get("sampler"))
         training.chosen["sampler"] = job.sampler_name

@@ -39,7 +39,7 @@ class _Earlier(NamedTuple):
 def warm_start(job: Job, run: Path, world: World) -> Iterator[tuple[Model, Assign]]:
     """Collective. The earlier model, and the first topics."""
     source = Path(job.settings.init)
-    with shared_folder(world, near=run / "state") as folder:
+    with shared_folder(world, near=run / "hpcml-state") as folder:
         if source.is_dir():
             model, word_ids, same_topics = _from_run(job, source, world)
         else:

@@ -16,8 +16,8 @@ from hpcml.parallel.exchange import Exchange
 from hpcml.parallel.resources import TooLittleMemory, blas_threads
 from hpcml.parallel.world import World
 from hpcml.runs import loop
-from hpcml.runs.folder import train_in
 from hpcml.runs.on_tables import TableJob, task_of
+from hpcml.runs.training import train_in
 
 _STREAM_FROM_BITS = 27
 
@@ -28,12 +28,13 @@ def train(
     run: Path,
     settings: LinearSettings,
     world: World,
-) -> str | None:
-    """Collective. Returns why, if it stopped early."""
+) -> loop.Outcome:
+    """Collective. Train the run in this folder, or resume it."""
     with world.together():
         _check(settings)
     with train_in(run, "linear", settings, world) as training:
         job = TableJob(training, given, settings, task_of(settings.loss), world)
+        job.take_validation(validation)
         if training.chosen.get("solver", _streaming_solver(job, settings)) == "ftrl":
             training.chosen["solver"], itinerary = "ftrl", Itinerary(job, settings.passes)
             start = partial(_start_stream, job, settings, validation, itinerary)

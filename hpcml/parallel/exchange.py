@@ -15,7 +15,7 @@ import numpy as np
 from hpcml.errors import InputError
 from hpcml.parallel.schedule import Schedule, schedule_named
 from hpcml.parallel.transport import Transport
-from hpcml.parallel.world import World
+from hpcml.parallel.world import ABANDONED, World
 
 Arrays = Sequence[np.ndarray]
 Respond = Callable[[Arrays], None]
@@ -105,7 +105,11 @@ def open_exchange(world: World, peers: int, schedule: str = "random") -> Iterato
     with world.together():
         order = schedule_named(schedule)(world.rank, world.size)
     transport = Transport(world)
-    with world.serving(exchange := Exchange(world, peers, transport, order)):
-        yield exchange
-        exchange.settle()
-    transport.close()
+    try:
+        with world.serving(exchange := Exchange(world, peers, transport, order)):
+            yield exchange
+            exchange.settle()
+        transport.close()
+    except BaseException:
+        ABANDONED.extend([transport] if transport.busy else [])
+        raise

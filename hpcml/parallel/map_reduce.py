@@ -1,6 +1,6 @@
 """Map, combine and reduce over the ranks. A key is a text, and belongs to a rank by its hash."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from hpcml.errors import InputError
 from hpcml.kernels.strings import Numbering, Strings
+from hpcml.parallel.guard import guarded
 from hpcml.parallel.ownership import group_by_owner
 from hpcml.parallel.world import World, world_of
 
@@ -57,27 +58,11 @@ def map_reduce(
     A value is a number, or an array of one shape. Those of a key are joined by `combine`, such as
     numpy.maximum. A rank gets its own share of the keys, or with `everywhere` all of them.
     """
-    world, pairs = world_of(comm), (pair for item in items for pair in mapper(item))
-    own = Keyed(Strings.of([]), [np.zeros(0)])
-    with world.together():
-        if not isinstance(combine, np.ufunc):
-            raise InputError(
-                "`combine` must be a numpy function such as numpy.add or numpy.maximum."
-            )
-        while batch := list(islice(pairs, max(_BATCH_PAIRS, own.keys.size()))):
-            keys, values = zip(*batch, strict=True)
-            try:
-                array = np.array(values)
-            except ValueError:  # unequal shapes
-                array = np.array(None)
-            if set(map(type, keys)) - {str, np.str_} or array.dtype.kind not in "biuf":
-                raise InputError(
-                    "The mapper must give pairs of a text and a number, or an array of one shape."
-                )
-            wide = array.astype(float if array.dtype.kind == "f" else np.int64)
-            own = combined([own, Keyed(Strings.of(keys), [wide])], [combine])
-    result = reduce_by_key(own, [combine], world)
-    shares = world.allgather(result) if everywhere else [result]
+    with guarded(world_of(comm), runs_users_code=True) as world:
+        with world.together():
+            own = _combined_pairs((pair for item in items for pair in mapper(item)), combine)
+        result = reduce_by_key(own, [combine], world)
+        shares = world.allgather(result) if everywhere else [result]
     return {
         key: value
         for keys, [values] in shares
@@ -85,3 +70,22 @@ def map_reduce(
             keys.tolist(), values.tolist() if values.ndim == 1 else values, strict=True
         )
     }
+
+
+def _combined_pairs(pairs: Iterator[tuple[str, Any]], combine: np.ufunc) -> Keyed:
+    if not isinstance(combine, np.ufunc):
+        raise InputError("`combine` must be a numpy function such as numpy.add or numpy.maximum.")
+    own = Keyed(Strings.of([]), [np.zeros(0)])
+    while batch := list(islice(pairs, max(_BATCH_PAIRS, own.keys.size()))):
+        keys, values = zip(*batch, strict=True)
+        try:
+            array = np.array(values)
+        except ValueError:  # unequal shapes
+            array = np.array(None)
+        if set(map(type, keys)) - {str, np.str_} or array.dtype.kind not in "biuf":
+            raise InputError(
+                "The mapper must give pairs of a text and a number, or an array of one shape."
+            )
+        wide = array.astype(float if array.dtype.kind == "f" else np.int64)
+        own = combined([own, Keyed(Strings.of(keys), [wide])], [combine])
+    return own

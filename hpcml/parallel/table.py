@@ -8,12 +8,10 @@ import numpy as np
 
 from hpcml.kernels.rows import DenseRows
 from hpcml.parallel.exchange import Answer, Arrays, Exchange, Respond
-from hpcml.parallel.ownership import Shard, group_by_owner, owners_of
+from hpcml.parallel.ownership import Shard, group_by_owner
 from hpcml.parallel.stores import DenseStore, Store
 
 QUEUED_ADDS = 2  # batches of deltas under way before `add` waits for the owners
-DENSE_SLICE_CELLS = 2**21  # the most that `bsp` passes to one Allreduce
-_TOLERABLE_ZEROS = 8  # for each cell that changed, in a dense slice
 
 
 class Table:
@@ -52,11 +50,16 @@ class Table:
 
     def add(self, keys: np.ndarray, deltas: Any) -> None:
         """Add a row of `deltas` to the row of each key. The deltas must stay unchanged."""
-        if not (self.lockstep and self._merge(keys, deltas)):
-            self.add_parts(keys, lambda at: deltas if len(at) == len(keys) else deltas.take(at))
+        self.add_parts(keys, lambda at: deltas if len(at) == len(keys) else deltas.take(at))
 
     def add_parts(self, keys: np.ndarray, deltas_at: Callable[[np.ndarray], Any]) -> None:
-        """Likewise, with each owner's deltas made when they are needed, from their positions."""
+        """As `add`, with each owner's deltas made when they are needed, from their positions."""
+        self.send(keys, deltas_at)
+        if self.lockstep:
+            self.merge()
+
+    def send(self, keys: np.ndarray, deltas_at: Callable[[np.ndarray], Any]) -> None:
+        """The local half of `add_parts`. In lockstep, the owners hold the deltas until `merge`."""
         if len(self._unconfirmed) == QUEUED_ADDS:
             self._exchange.collect(self._unconfirmed.popleft())
         sender = np.array([self._world.rank])
@@ -66,35 +69,17 @@ class Table:
                 for owner, at in self._groups(keys).items()
             ]
         )
-        if self.lockstep:
-            self._exchange.settle()  # so no rank is still reading the rows that are about to change
-            self._held.sort(key=lambda request: -request[0][0])  # float sums depend on their order
-            while self._held:
-                self._apply(self._held.pop())
-            self._world.barrier()
+
+    def merge(self) -> None:
+        """Collective. The one BSP merge: owners apply what they hold, in the order of the ranks."""
+        self._exchange.settle()  # so no rank is still reading the rows that are about to change
+        self._held.sort(key=lambda request: request[0][0])  # float sums depend on their order
+        held, self._held = self._held, []
+        self._apply([request[1:] for request in held])
+        self._world.barrier()
 
     def _groups(self, keys: np.ndarray) -> dict[int, np.ndarray]:
         return group_by_owner(keys, self._world.size) or {self._world.rank: keys}
-
-    def _merge(self, keys: np.ndarray, deltas: Any) -> bool:
-        """Sum all ranks' deltas by Allreduce, unless most cells would be zeros."""
-        mine = (int(keys.min()), int(keys.max()) + 1, deltas.size()) if len(keys) else None
-        # This is a barrier too: no rank is still reading the rows that are about to change.
-        extents = [extent for extent in self._world.allgather(mine) if extent]
-        if not extents:
-            return True
-        firsts, ends, sizes = zip(*extents, strict=True)
-        first, end = min(firsts), max(ends)
-        if (end - first) * self.store.width > min(_TOLERABLE_ZEROS * sum(sizes), DENSE_SLICE_CELLS):
-            return False
-        dense = np.zeros((end - first, self.store.width), self.store.dtype)
-        deltas.add_to(dense, keys - first)
-        span = np.arange(first, end)
-        owned = owners_of(span, self._world.size) == self._world.rank
-        summed = self.store.rows_type.from_dense(self._world.sum(dense)[owned])
-        self.store.add(self.shard.rows_of(span[owned]), summed)
-        self._world.barrier()
-        return True
 
     def _on_get(self, request: Arrays, respond: Respond) -> None:
         respond(self.store.read(self.shard.rows_of(request[0])))
@@ -103,12 +88,13 @@ class Table:
         if self.lockstep:
             self._held.append(request)
         else:
-            self._apply(request)
+            self._apply([request[1:]])
         respond(())
 
-    def _apply(self, request: Arrays) -> None:
-        _, keys, *deltas = request
-        self.store.add(self.shard.rows_of(keys), self.store.rows_type(*deltas))
+    def _apply(self, changes: list[Arrays]) -> None:
+        """Each is keys, and then the arrays of their deltas."""
+        for keys, *deltas in changes:
+            self.store.add(self.shard.rows_of(keys), self.store.rows_type(*deltas))
 
 
 def _in_key_order(parts: Sequence[Any], positions: Sequence[np.ndarray]) -> Any:

@@ -1,12 +1,12 @@
 """Nonblocking messages of numpy arrays: a small header, and then each array."""
 
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcml.parallel.launch import mpi
+from hpcml.parallel.launch import MPI_CALLS, mpi
 from hpcml.parallel.world import World, pieces
 
 _HEADER_TAG, _BODY_TAG = 0, 1
@@ -31,11 +31,10 @@ class Transport:
 
     def __init__(self, world: World) -> None:
         self._hosts = world.hosts
-        world.barrier()
-        self._world, self._comm = world, world.comm.Dup()
+        self._world, self._comm = world, world.new_comm()
         self._leaving: list[list[Any]] = []  # a request keeps its buffer alive
         self._arriving: dict[int, deque[_Arrival]] = {}
-        self._sent, self._accepted = Counter[int](), 0
+        self._sent, self._accepted = np.zeros(world.size, np.int64), 0
 
     @property
     def busy(self) -> bool:
@@ -50,39 +49,47 @@ class Transport:
             width = array.shape[1] if array.ndim == 2 else _VECTOR
             fields += [ord(kind), ord(array.dtype.char), len(array), width]
         header = np.array(fields, np.int64)
-        requests = [self._comm.Isend(header, peer, _HEADER_TAG)]
-        requests += [self._comm.Isend(part, peer, _BODY_TAG) for part in _body(arrays)]
-        self._leaving.append(requests)
-        self._sent[peer] += 1
+        with MPI_CALLS:
+            requests = [self._comm.Isend(header, peer, _HEADER_TAG)]
+            requests += [self._comm.Isend(part, peer, _BODY_TAG) for part in _body(arrays)]
+            self._leaving.append(requests)
+            self._sent[peer] += 1
         self._world.spent["bytes_sent"] += header.nbytes + sum(array.nbytes for array in arrays)
 
     def receive(self) -> Iterator[Message]:
         """Make progress, and yield the messages that have arrived whole."""
-        all_done, status = mpi().Request.Testall, mpi().Status()
-        while probed := self._comm.Improbe(tag=_HEADER_TAG, status=status):
-            self._accept(probed, status.source, status.count // 8)
-        self._leaving = [requests for requests in self._leaving if not all_done(requests)]
-        for source, queue in list(self._arriving.items()):
-            while queue and all_done(queue[0].requests):
-                subject, arrays, kinds, _ = queue.popleft()
-                yield Message(source, subject, list(map(np.asarray, arrays, kinds)))
-            if not queue:
-                del self._arriving[source]
+        for source, (subject, arrays, kinds, _) in self._arrived() if self._world.size > 1 else ():
+            yield Message(source, subject, list(map(np.asarray, arrays, kinds)))
 
-    def close(self) -> None:
-        """Collective, once no rank has more to send. What is still on its way is discarded."""
-        sent = self._world.alltoall([self._sent[peer] for peer in range(self._world.size)])
+    def close(self, on_message: Callable[[Message], None] = lambda _: None) -> None:
+        """Collective, once no rank has more to send. Late messages go to `on_message`."""
+        expected = self._world.sum(self._sent.copy())[self._world.rank]
 
         def is_drained() -> bool:
-            list(self.receive())
-            return self._accepted == sum(sent) and not self.busy
+            for message in self.receive():
+                on_message(message)
+            return self._accepted == expected and not self.busy
 
         self._world.wait(is_drained)
-        self._comm.Free()
+        self._world.free_comm(self._comm)
 
-    def _accept(self, probed: Any, source: int, n_fields: int) -> None:
+    def _arrived(self) -> list[tuple[int, _Arrival]]:
+        all_done, status, whole = mpi().Request.Testall, mpi().Status(), []
+        with MPI_CALLS:
+            # Not a matched probe, which some versions of Cray's MPICH lack between hosts.
+            while self._comm.Iprobe(tag=_HEADER_TAG, status=status):
+                self._accept(status.source, status.count // 8)
+            self._leaving = [requests for requests in self._leaving if not all_done(requests)]
+            for source, queue in list(self._arriving.items()):
+                while queue and all_done(queue[0].requests):
+                    whole.append((source, queue.popleft()))
+                if not queue:
+                    del self._arriving[source]
+        return whole
+
+    def _accept(self, source: int, n_fields: int) -> None:
         header = np.empty(n_fields, np.int64)
-        probed.Recv(header)
+        self._comm.Recv(header, source, _HEADER_TAG)
         self._accepted += 1
         layouts = header[1:].reshape(-1, 4).tolist()
         arrays = [

@@ -1,16 +1,17 @@
 """The ranks of a job, and their collective calls.
 
-One thread makes all MPI calls. MPI moves nothing unless it is called, so that thread never
-blocks: it polls in `wait` and `compute`, and serves the other ranks in between.
+MPI moves nothing unless it is called, so the thread that calls it never blocks: it polls in `wait`
+and `compute`, and serves the other ranks in between. A job of one rank makes no MPI call.
 """
 
 import itertools
 import os
 import pickle
+import socket
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
@@ -18,8 +19,10 @@ from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
-from hpcml.errors import InputError, describe, log
-from hpcml.parallel import launch
+from hpcml import signals
+from hpcml.errors import InputError, log, shared_error
+from hpcml.parallel import activity, launch
+from hpcml.parallel.launch import MPI_CALLS
 
 T = TypeVar("T")
 
@@ -27,6 +30,9 @@ PIECE_BYTES = 2**30  # many MPI libraries refuse a count of 2^31
 _EAGER_POLLS = 100  # before a waiting rank starts to sleep
 _BUSY_PAUSE = 5e-4
 _IDLE_PAUSE = 2e-3
+_OBJECT_TAG, _TURN_TAG = 1, 2
+
+ABANDONED: list[Any] = []  # calls of jobs that failed, whose buffers MPI may still use
 
 
 class Service(Protocol):
@@ -39,12 +45,11 @@ class World:
 
     def __init__(self, comm: Any = None) -> None:
         """The ranks of an mpi4py communicator; without one, this process alone."""
-        self.comm = launch.mpi().COMM_SELF if comm is None else comm
-        self.rank: int = self.comm.rank
-        self.size: int = self.comm.size
+        self.comm = comm
+        self.rank: int = 0 if comm is None else comm.rank
+        self.size: int = 1 if comm is None else comm.size
         self.services: list[Service] = []
         self.spent: Counter[str] = Counter()  # seconds of "wait" and "io", and "bytes_sent"
-        self.waiting_since: float | None = None
         if self.size > 1:
             launch.abort_on_uncaught_errors()
 
@@ -55,7 +60,7 @@ class World:
     @cached_property
     def hosts(self) -> list[str]:
         """Each rank's host. Collective on first use."""
-        return self.allgather(launch.mpi().Get_processor_name())
+        return self.allgather(socket.gethostname())
 
     def note(self, message: str) -> None:
         """Tell the user, once for the whole job. Local."""
@@ -92,9 +97,8 @@ class World:
         """Serve the other ranks until `ready()`. Local."""
         if ready():
             return
-        self.waiting_since = time.monotonic()
-        with self.timed("wait"):
-            for polls in itertools.count():
+        with self.timed("wait"), activity.waiting():
+            for polls in activity.polls():
                 self.serve()
                 if ready():
                     break
@@ -102,7 +106,6 @@ class World:
                     os.sched_yield()
                 else:  # spinning would starve the ranks that share this core
                     time.sleep(min(1e-6 * (polls - _EAGER_POLLS), _IDLE_PAUSE))
-        self.waiting_since = None
 
     def compute(self, tasks: Sequence[Callable[[], T]], threads: int = 1) -> list[T]:
         """Run tasks that release the GIL on worker threads, serving the other ranks. Local."""
@@ -128,64 +131,99 @@ class World:
             done = threading.Lock()
             done.acquire()
             job.add_done_callback(lambda _, done=done: done.release())  # type: ignore[misc]
-            while not done.acquire(timeout=self.serve()):
-                pass
+            for _ in activity.polls():
+                if done.acquire(timeout=self.serve()):
+                    break
         return [job.result() for job in jobs]
 
     def barrier(self) -> None:
-        self.wait(self.comm.Ibarrier().Test)
+        if self.size > 1:
+            self._complete(self.comm.Ibarrier)
 
     def sum(self, array: np.ndarray) -> np.ndarray:
-        """Allreduce a contiguous array in place."""
-        return self._reduce(array, launch.mpi().SUM)
+        """Sum a contiguous array over the ranks, in place."""
+        return self._reduce(array, "SUM")
 
     def max(self, array: np.ndarray) -> np.ndarray:
-        """Likewise."""
-        return self._reduce(array, launch.mpi().MAX)
+        """Give a contiguous array the greatest of the ranks' values, in place."""
+        return self._reduce(array, "MAX")
 
-    def _reduce(self, array: np.ndarray, operation: Any) -> np.ndarray:
+    def _reduce(self, array: np.ndarray, operation: str) -> np.ndarray:
         for piece in pieces(array) if self.size > 1 else ():
-            self.wait(self.comm.Iallreduce(launch.mpi().IN_PLACE, piece, operation).Test)
+            mpi = launch.mpi()
+            self._complete(
+                partial(self.comm.Iallreduce, mpi.IN_PLACE, piece, getattr(mpi, operation))
+            )
         # What a bandwidth-optimal Allreduce sends.
         self.spent["bytes_sent"] += 2 * array.nbytes * (self.size - 1) // self.size
         return array
 
-    def agreed(self, array: np.ndarray) -> np.ndarray:
-        """Give a contiguous array the root's values, in place."""
+    def agreed(self, array: np.ndarray, source: int = 0) -> np.ndarray:
+        """Give a contiguous array the values that it has on one rank, in place."""
         for piece in pieces(array) if self.size > 1 else ():
-            self.wait(self.comm.Ibcast(piece).Test)
+            self._complete(partial(self.comm.Ibcast, piece, source))
         return array
 
+    def broadcast(self, value: T, source: int = 0) -> T:
+        """One rank's Python value, of any size, on all ranks."""
+        if self.size == 1:
+            return value
+        own = _pickled(value if self.rank == source else None)
+        [size] = self.agreed(np.array([len(own)]), source)
+        data = self.agreed(own if self.rank == source else np.empty(size, np.uint8), source)
+        return pickle.loads(data.data)
+
     def allgather(self, value: T) -> list[T]:
-        """For Python values of up to 2 GiB in all. The blocking call would spin, and not serve."""
+        """Every rank's Python value, on all ranks."""
         if self.size == 1:
             return [value]
-        own, sizes = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.empty(self.size, np.int64)
-        self.wait(self.comm.Iallgather(np.array([len(own)]), sizes).Test)
+        own, sizes = _pickled(value), np.empty(self.size, np.int64)
+        self._complete(partial(self.comm.Iallgather, np.array([len(own)]), sizes))
         self.spent["bytes_sent"] += len(own) * (self.size - 1)
+        if sizes.sum() > PIECE_BYTES:
+            return [self.broadcast(value, source) for source in range(self.size)]
         joined, starts = np.empty(sizes.sum(), np.uint8), np.cumsum([0, *sizes])
-        self.wait(self.comm.Iallgatherv(own, (joined, sizes)).Test)
+        self._complete(partial(self.comm.Iallgatherv, own, (joined, sizes)))
         return [pickle.loads(joined[start:end].data) for start, end in itertools.pairwise(starts)]
 
     def gather(self, value: T) -> list[T]:
-        """Empty but on the root."""
-        self.barrier()  # so that no rank blocks in MPI while another needs its service
-        return self.comm.gather(value) or []
+        """Every rank's Python value on the root, and an empty list on the others."""
+        return self._swap({0: value}, range(self.size if self.is_root else 0))
 
     def alltoall(self, values: Sequence[T]) -> list[T]:
         """Send values[r] to rank r, and return what each rank sent here."""
-        self.barrier()
-        if self.size == 1:
-            return list(values)
-        from mpi4py.util.pkl5 import Intracomm  # sends arrays uncopied, and past 2 GiB
+        return self._swap(dict(enumerate(values)), range(self.size))
 
-        return Intracomm(self.comm).alltoall(values)
+    def _swap(self, outgoing: Mapping[int, T], sources: range) -> list[T]:
+        """Send values to some ranks, and receive one from each source. No array is copied."""
+        sent = {peer: _buffers_of(value) for peer, value in outgoing.items() if peer != self.rank}
+        others = [source for source in sources if source != self.rank]
+
+        def transfer(giving: Mapping[int, Any], taking: Mapping[int, Any]) -> None:
+            def calls(method: str, arrays: Mapping[int, Any]) -> Iterator[Callable[[], Any]]:
+                for peer, some in arrays.items():
+                    for piece in itertools.chain.from_iterable(map(pieces, some)):
+                        yield partial(getattr(self.comm, method), piece, peer, _OBJECT_TAG)
+
+            self._complete(*calls("Irecv", taking), *calls("Isend", giving))
+
+        # First the number of a value's buffers, then their sizes, and then their bytes.
+        counts = {peer: np.empty((1, 1), np.int64) for peer in others}
+        transfer({peer: [np.array([len(some)])] for peer, some in sent.items()}, counts)
+        sizes = {peer: np.empty((1, count.item()), np.int64) for peer, count in counts.items()}
+        transfer({peer: [np.array(list(map(len, some)))] for peer, some in sent.items()}, sizes)
+        received = {peer: [np.empty(n, np.uint8) for n in sizes[peer][0]] for peer in others}
+        transfer(sent, received)
+        return [
+            outgoing[source] if source == self.rank else _from_buffers(received[source])
+            for source in sources
+        ]
 
     def on_root(self, action: Callable[[], T]) -> T:
         """Do `action` on the root alone. All ranks get its result, or its InputError."""
         with self.together():
             result = action() if self.is_root else None
-        return cast(T, self.allgather(result)[0])
+        return cast(T, self.broadcast(result))
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -193,42 +231,85 @@ class World:
 
         The block itself must make no collective call.
         """
-        message = None
+        failure = None
         try:
             yield
         except (InputError, OSError) as error:
-            message = describe(error)
-        messages = [each for each in self.allgather(message) if each is not None]
-        if messages:
-            failure = InputError(messages[0])
-            failure.shared = True
-            raise failure
+            failure = shared_error(error)
+            failure.shared = self.size > 1  # a rank alone may be part of a larger job
+        [from_last] = self.max(np.array([self.size - self.rank if failure else 0]))
+        if from_last:
+            raise cast(InputError, self.broadcast(failure, self.size - int(from_last)))
 
     def in_turn(self, action: Callable[[], Any]) -> None:
         """Do `action` on one rank after another, as for writing one file."""
-        with self.together(), self.private_comm() as comm:
+        with self.together():
             if self.rank > 0:
-                self.wait(comm.Irecv(bytearray(), self.rank - 1).Test)
+                self._complete(partial(self.comm.Irecv, bytearray(), self.rank - 1, _TURN_TAG))
             try:
                 action()
-            finally:
-                if self.rank + 1 < self.size:
-                    comm.Send(b"", self.rank + 1)
+            except (InputError, OSError):
+                self._pass_the_turn()
+                raise
+            self._pass_the_turn()
 
-    @contextmanager
-    def private_comm(self) -> Iterator[Any]:
-        """For messages that must not be mixed up with anyone else's."""
-        comm, request = self.comm.Idup()
-        self.wait(request.Test)
+    def _pass_the_turn(self) -> None:
+        if self.rank + 1 < self.size:
+            self._complete(partial(self.comm.Isend, b"", self.rank + 1, _TURN_TAG))
+
+    def new_comm(self) -> Any:
+        """A communicator of the same ranks, whose messages cannot be mixed up with any others."""
+        if self.size == 1:
+            return self.comm
+        with MPI_CALLS:
+            comm, request = self.comm.Idup()
+        self._complete(lambda: request)
+        return comm
+
+    def free_comm(self, comm: Any) -> None:
+        """Give back one from `new_comm`, once none of its calls is under way."""
+        if self.size > 1:
+            with MPI_CALLS:
+                comm.Free()
+
+    def _complete(self, *calls: Callable[[], Any]) -> None:
+        """Make nonblocking MPI calls, and serve the other ranks until all are done. Local."""
+        requests: list[Any] = []
+
+        def are_done() -> bool:
+            with MPI_CALLS:
+                return launch.mpi().Request.Testall(requests)
+
         try:
-            yield comm
-        finally:
-            comm.Free()
+            with MPI_CALLS:
+                requests.extend(call() for call in calls)
+            if requests:
+                self.wait(are_done)
+        except BaseException:
+            ABANDONED.append((calls, requests))
+            raise
 
     def serve(self) -> float:
         """Move the services' messages, and say in how many seconds to do so again. Local."""
+        signals.check()
         is_busy = any([service.progress() for service in self.services])  # noqa: C419 (serve all)
         return _BUSY_PAUSE if is_busy else _IDLE_PAUSE
+
+
+def _pickled(value: Any) -> np.ndarray:
+    return np.frombuffer(bytearray(pickle.dumps(value, pickle.HIGHEST_PROTOCOL)), np.uint8)
+
+
+def _buffers_of(value: Any) -> list[np.ndarray]:
+    """The value pickled without its arrays, and then views of those."""
+    arrays: list[pickle.PickleBuffer] = []
+    outline = pickle.dumps(value, 5, buffer_callback=arrays.append)
+    views = [memoryview(outline), *(array.raw() for array in arrays)]
+    return [np.frombuffer(view, np.uint8) for view in views]
+
+
+def _from_buffers(buffers: list[np.ndarray]) -> Any:
+    return pickle.loads(buffers[0].data, buffers=[each.data for each in buffers[1:]])
 
 
 def run_on_threads(tasks: Sequence[Callable[[], T]]) -> list[T]:

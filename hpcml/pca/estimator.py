@@ -8,7 +8,6 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from hpcml.estimators.base import Parts
 from hpcml.estimators.tables import TableEstimator
-from hpcml.parallel.world import World
 from hpcml.pca.saved import SavedPca
 from hpcml.pca.settings import PcaSettings
 from hpcml.pca.train import train
@@ -21,8 +20,9 @@ class PCA(PcaSettings, ClassNamePrefixFeaturesOutMixin, TransformerMixin, TableE
     _learner = Parts(PcaSettings, train, SavedPca)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        world = World(self.comm)
-        return self._train(world, self._table(X, world))
+        with self._fitting() as world:
+            self._train(world, self._table(X, world))
+        return self
 
     def transform(self, X: Any) -> np.ndarray:
         """[rows, components]"""

@@ -7,12 +7,12 @@ from hpcml.parallel.world import World
 from hpcml.pca.learner import PcaLearner
 from hpcml.pca.settings import PcaSettings
 from hpcml.runs import loop
-from hpcml.runs.folder import train_in
 from hpcml.runs.on_tables import TableJob
+from hpcml.runs.training import train_in
 
 
-def train(given: TableInput, run: Path, settings: PcaSettings, world: World) -> str | None:
-    """Collective. Returns why, if it stopped early."""
+def train(given: TableInput, run: Path, settings: PcaSettings, world: World) -> loop.Outcome:
+    """Collective. Train the run in this folder, or resume it."""
     with train_in(run, "pca", settings, world) as training:
         job = TableJob(training, given, settings, None, world)
         return loop.train(

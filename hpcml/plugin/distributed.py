@@ -1,25 +1,25 @@
 """Making an existing training loop distributed."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from hpcml.errors import STOPPED_EARLY, InputError
+from hpcml import signals
+from hpcml.errors import InputError
 from hpcml.parallel.consensus import average
+from hpcml.parallel.guard import Guard, guarded
 from hpcml.parallel.world import world_of
 from hpcml.plugin import nested
-from hpcml.plugin.leaving import guard_against_leaving
 from hpcml.plugin.models import model_of
 from hpcml.plugin.modes import MODES, Mode
 from hpcml.plugin.settings import PluginSettings
-from hpcml.runs.folder import Training, train_in
 from hpcml.runs.metrics import Metrics
-from hpcml.runs.signals import noting_signals
-from hpcml.runs.snapshots import Snapshot, Stream, finish_snapshot, write_arrays
+from hpcml.runs.snapshots import Snapshot, Stream
+from hpcml.runs.training import Training, train_in
 
 Batch = TypeVar("Batch")
 _OPTIONS = (
@@ -56,90 +56,98 @@ class Distributed:
     ) -> None:
         self._world = world = world_of(comm)
         self.rank, self.ranks, self._run = world.rank, world.size, Path(run) if run else None
-        local_rank = world.hosts[: world.rank].count(world.hosts[world.rank])
-        with world.together():
-            if unknown := options.keys() - _OPTIONS:
-                raise InputError(
-                    f"There is no option {min(unknown)}. There are {', '.join(_OPTIONS)}."
-                )
-            self._settings = PluginSettings.of(
-                options | {"mode": mode, "sync": "asp" if mode == "asp" else "ssp"}
-            )
-            if mode == "admm" and self._settings.largest < 1:
-                raise InputError(
-                    "admm merges whole models, so it cannot send only the largest changes."
-                )
-            self._model = model_of(model, optimizer, state, local_rank)
-        self.device = self._model.device
-        self._shapes = str([tuple(each.shape) for each in self._model.parameters])
-        is_same = len(set(world.allgather(self._shapes))) == 1
-        with world.together():
-            if not is_same:
-                raise InputError("The ranks' models have different shapes.")
-        self._model.load(world.on_root(self._model.state))
-        self._optimizer = optimizer
-        self._mode: Mode | None = None
+        with guarded(world):
+            local_rank = world.hosts[: world.rank].count(world.hosts[world.rank])
+            with world.together():
+                self._settings = _checked_settings(mode, options)
+                self._model = model_of(model, optimizer, state, local_rank)
+            self._shapes = str([tuple(each.shape) for each in self._model.parameters])
+            is_same = len(set(world.allgather(self._shapes))) == 1
+            with world.together():
+                if not is_same:
+                    raise InputError("The ranks' models have different shapes.")
+            self._model.load(world.on_root(self._model.state))
+        self.device, self._optimizer = self._model.device, optimizer
+        self._mode: Mode | None = None  # within `epochs`
         self._examples: float | None = None  # of the batch in hand
         self._seen = 0.0  # in this epoch
 
     def epochs(self, n: int) -> Iterator[int]:
         """Collective. From 0, or from a snapshot, up to n. At the end all ranks agree."""
         with ExitStack() as stack:
-            training = self._open_run(stack) if self._run else None
-            resumed = training.resumed if training else None
-            signals = stack.enter_context(noting_signals()) if training else []
-            own = self._restore(resumed) if resumed else None
-            self._start_mode()
-            if own:
-                self._active().load(own)
-            self._hook(stack)
-            metrics = Metrics(self._world, resumed.manifest["metrics"] if resumed else {})
-            stop = False
-            leave, is_early = guard_against_leaving(self._world, self._settings.stall_seconds), True
-            stack.callback(lambda: leave(is_early))
-            for epoch in range(resumed.step if resumed else 0, n):
-                with metrics.charged_to(epoch + 1):
-                    yield epoch
-                    self._end_epoch(must_agree=bool(training) or epoch == n - 1)
-                if training:
-                    self._save(training.path, epoch + 1, metrics)
-                    stop = epoch < n - 1 and any(self._world.allgather(bool(signals)))
-                if stop:
-                    break
-            self._active().close()
-            self._mode, is_early = None, False
-        if stop:
-            raise SystemExit(STOPPED_EARLY)
+            if self._run:
+                stack.enter_context(signals.catching())
+                stack.enter_context(signals.deferred())
+            self._guard = guard = Guard(self._world, self._settings.stall_seconds, True)
+            with guard.closed_on_failure(), ExitStack() as within:
+                is_stopped = yield from self._epochs(n, within)
+            guard.close()
+        if guard.failure:
+            raise guard.failure
+        if is_stopped:
+            signals.exit_stopped_early()
+
+    def _epochs(self, n: int, stack: ExitStack) -> Generator[int, None, bool]:
+        """Returns whether a signal has stopped them."""
+        training = self._open_run(stack) if self._run else None
+        resumed = training.resumed if training else None
+        own = self._restore(resumed) if resumed else None
+        self._start_mode()
+        if own:
+            self._active().load(own)
+        self._hook(stack)
+        metrics = Metrics(self._world, resumed.manifest["metrics"] if resumed else {})
+        is_stopped = False
+        for epoch in range(resumed.step if resumed else 0, n):
+            with metrics.charged_to(epoch + 1):
+                yield epoch
+                self._end_epoch(must_agree=bool(training) or epoch == n - 1)
+            if training:
+                training.save(epoch + 1, self._state, metrics)
+                is_stopped = epoch < n - 1 and any(self._world.allgather(signals.received()))
+            if is_stopped:
+                break
+        self._active().close()
+        self._mode = None
+        return is_stopped
 
     def batches(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Collective, though ranks may have unequal numbers. Each counts by its length."""
-        if self._have_parameters_changed():  # as when a layer is frozen, or no longer is
-            self._end_epoch(must_agree=True)
-            self._active().close()
-            self._start_mode()
-        unmerged = self._model.unmerged_sum()
-        for batch in batches:
-            self._examples = _length(batch)
-            self._seen += self._examples
-            with self._world.straggling(self._settings.slow_rank):
-                yield batch
-        self._examples = None
-        if self._model.unmerged_sum() != unmerged:
-            raise InputError(
-                "Something other than the given optimizer has changed the module's parameters."
-            )
-        self._end_epoch(must_agree=False)
+        with self._sharing_failures():
+            if self._have_parameters_changed():  # as when a layer is frozen, or no longer is
+                self._end_epoch(must_agree=True)
+                self._active().close()
+                self._start_mode()
+            unmerged = self._model.unmerged_sum()
+            for batch in batches:
+                self._examples = _length(batch)
+                self._seen += self._examples
+                with self._world.straggling(self._settings.slow_rank):
+                    yield batch
+            self._examples = None
+            if self._model.unmerged_sum() != unmerged:
+                raise InputError(
+                    "Something other than the given optimizer has changed the module's parameters."
+                )
+            self._end_epoch(must_agree=False)
 
     @contextmanager
     def update(self, gradients: Sequence[np.ndarray]) -> Iterator[None]:
         """For numpy: change the parameters inside it. It may first change `gradients` in place."""
-        if [np.shape(each) for each in gradients] != [
-            each.shape for each in self._model.parameters
-        ]:
-            raise InputError("Give a list with a gradient for each parameter, of the same shape.")
-        self._before_update(gradients)
+        with self._sharing_failures():
+            shapes = [each.shape for each in self._model.parameters]
+            if [np.shape(each) for each in gradients] != shapes:
+                raise InputError(
+                    "Give a list with a gradient for each parameter, of the same shape."
+                )
+            self._before_update(gradients)
         yield
-        self._active().after_update()
+        with self._sharing_failures():
+            self._active().after_update()
+
+    def _sharing_failures(self) -> AbstractContextManager[None]:
+        self._active()
+        return self._guard.sharing_failures()
 
     def _active(self) -> Mode:
         if self._mode is None:
@@ -150,24 +158,25 @@ class Distributed:
         self._active().before_update(gradients, 1.0 if self._examples is None else self._examples)
 
     def _hook(self, stack: ExitStack) -> None:
-        """So that `optimizer.step()` stays as it is. A parameter with no gradient gets zeros."""
+        """So that `optimizer.step()` stays as it is."""
 
         def before(*_: Any) -> None:
-            if self._have_parameters_changed():
-                raise InputError("Freeze, unfreeze or add parameters before a loop over `batches`.")
-            for each in self._model.parameters:
-                each.grad = (
-                    each.new_zeros(each.shape) if each.grad is None else each.grad.to_dense()
-                )
-            self._before_update([each.grad for each in self._model.parameters])
+            with self._sharing_failures():
+                if self._have_parameters_changed():
+                    raise InputError(
+                        "Freeze, unfreeze or add parameters before a loop over `batches`."
+                    )
+                if not self._model.skips_step():
+                    self._before_update(self._model.gradients())
+
+        def after(*_: Any) -> None:
+            with self._sharing_failures():
+                if not self._model.skips_step():
+                    self._active().after_update()
 
         if self._model.device is not None:
             stack.callback(self._optimizer.register_step_pre_hook(before).remove)
-            stack.callback(
-                self._optimizer.register_step_post_hook(
-                    lambda *_: self._active().after_update()
-                ).remove
-            )
+            stack.callback(self._optimizer.register_step_post_hook(after).remove)
 
     def _start_mode(self) -> None:
         self._model.parameters = self._model.current_parameters()
@@ -209,18 +218,14 @@ class Distributed:
         training.begin()
         return training
 
-    def _save(self, run: Path, step: int, metrics: Metrics) -> None:
+    def _state(self) -> dict[str, Stream]:
         outline, arrays = nested.as_bytes(
             [self._model.state(), self._model.random_state(), self._active().state()]
         )
-        streams = {
+        return {
             "outline": Stream.of(outline),
             "arrays": Stream((sum(map(len, arrays)),), np.uint8, arrays),
         }
-        draft, files = write_arrays(run, streams, self._world)
-        metrics.collect({})
-        manifest = {"step": step, "files": files, "metrics": metrics.saved()}
-        self._world.on_root(lambda: finish_snapshot(draft, manifest, step - 1))
 
     def _restore(self, snapshot: Snapshot) -> Any:
         """Returns the mode's state. That and the random state belong to one of as many ranks."""
@@ -230,6 +235,17 @@ class Distributed:
         if self.rank < snapshot.ranks:
             self._model.load_random(random)
         return own if snapshot.ranks == self.ranks else None
+
+
+def _checked_settings(mode: str, options: dict[str, Any]) -> PluginSettings:
+    if unknown := options.keys() - _OPTIONS:
+        raise InputError(f"There is no option {min(unknown)}. There are {', '.join(_OPTIONS)}.")
+    settings = PluginSettings.of(
+        options | {"mode": mode, "sync": "asp" if mode == "asp" else "ssp"}
+    )
+    if mode == "admm" and settings.largest < 1:
+        raise InputError("admm merges whole models, so it cannot send only the largest changes.")
+    return settings
 
 
 def _length(batch: Any) -> float:

@@ -36,6 +36,14 @@ class ArrayModel:
         """Of what must be the same for ranks to take the same update."""
         return xxhash.xxh3_64_hexdigest(self.flat(self.parameters).data)
 
+    def skips_step(self) -> bool:
+        """Whether the optimiser's step in hand leaves the parameters as they are."""
+        return False
+
+    def gradients(self) -> list[Any]:
+        """The parameters' gradients for the optimiser's step in hand."""
+        raise NotImplementedError
+
     def unmerged_sum(self) -> float:
         """Of the trainable values that are not among the parameters."""
         return 0.0

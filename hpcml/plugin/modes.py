@@ -117,9 +117,11 @@ class Allreduce(Mode):
         marks = self.world.allgather((updates, self.model.fingerprint()))
         if len(set(marks)) > 1:
             leader = max(range(len(marks)), key=lambda rank: marks[rank][0])
-            state = self.world.allgather(self.model.state() if self.world.rank == leader else None)
+            state = self.world.broadcast(
+                self.model.state() if self.world.rank == leader else None, leader
+            )
             if marks[self.world.rank] != marks[leader]:
-                self.model.load(state[leader])
+                self.model.load(state)
 
 
 class Averaging(Mode):

@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcml.parallel.exchange import Arrays, Exchange
+from hpcml.parallel.ownership import Shard
+from hpcml.parallel.table import Table
+
 OwnRule = Callable[[Any, Any, np.ndarray], Any]
 
 
@@ -29,6 +33,40 @@ class Proposals(NamedTuple):
 class Rule(NamedTuple):
     merge: Callable[[np.ndarray, Proposals], Any]  # given the rows as they are
     start: float = 0
+
+
+class RuleTable(Table):
+    """In lockstep, its owners apply a rule. A change is keys, weights, and the values' arrays."""
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        shard: Shard,
+        store: Any,
+        rule: Rule,
+        checked: Callable[[Any, int], Any],
+    ) -> None:
+        """`checked(rows, how many)` converts what the rule gives to the store's type."""
+        super().__init__(exchange, shard, store, lockstep=True)
+        self._rule, self._checked, self._stored = rule, checked, store.values
+
+    def _apply(self, changes: list[Arrays]) -> None:
+        parts = [
+            (keys, weights, self.store.rows_type(*rest).values)
+            for keys, weights, *rest in changes
+            if len(keys)
+        ]
+        if parts:
+            keys, weights, values = map(np.concatenate, zip(*parts, strict=True))
+            order = np.argsort(keys, kind="stable")
+            distinct, firsts = np.unique(keys[order], return_index=True)
+            rows, proposals = (
+                self.shard.rows_of(distinct),
+                Proposals(values[order], weights[order], firsts),
+            )
+            self._stored[rows] = self._checked(
+                self._rule.merge(self._stored[rows], proposals), len(rows)
+            )
 
 
 def row_by_row(rule: OwnRule) -> Rule:

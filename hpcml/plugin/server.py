@@ -8,9 +8,11 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
+from hpcml.errors import InputError
+from hpcml.parallel import activity, launch
 from hpcml.parallel.clock import Clock
 from hpcml.parallel.exchange import open_exchange
-from hpcml.parallel.world import World
+from hpcml.parallel.world import ABANDONED, World
 from hpcml.runs.settings import SyncSettings
 
 T = TypeVar("T")
@@ -20,10 +22,20 @@ class Server:
     """It has a communicator of its own, and makes all MPI calls on it. Making one is collective."""
 
     def __init__(self, world: World, settings: SyncSettings) -> None:
-        # mpi4py's first such call holds the GIL while it waits, which would stop the thread.
-        world.comm.allreduce(0)
+        with world.together():
+            if world.size > 1 and not launch.allows_threads("MULTIPLE"):
+                raise InputError(
+                    "A Table, and the modes ssp and asp, need MPI_THREAD_MULTIPLE, which MPI was "
+                    "not started with. Leave mpi4py's thread level alone, or use another MPI."
+                )
+        if world.size > 1:
+            # mpi4py's first such call holds the GIL while it waits, which would stop the thread.
+            world.barrier()
+            world.comm.allreduce(0)
         self._stack, self._staleness = ExitStack(), settings.staleness_bound
-        self.world = World(self._stack.enter_context(world.private_comm()))
+        self.world = World(world.new_comm())
+        self.world.services += world.services  # its guard
+        self._stack.callback(world.free_comm, self.world.comm)
         self.exchange = self._stack.enter_context(
             open_exchange(self.world, settings.peers, settings.schedule)
         )
@@ -31,6 +43,7 @@ class Server:
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = (
             queue.SimpleQueue()
         )
+        self._failure: BaseException | None = None
         self._thread = threading.Thread(target=self._serve, daemon=True)
         if world.size > 1:
             self._thread.start()
@@ -55,24 +68,33 @@ class Server:
         self.clock = Clock(self.exchange, self._staleness)
 
     def close(self) -> None:
-        """Collective."""
+        """Collective, unless a rank has failed."""
         atexit.unregister(self.close)
-        self.call(self.meet)
+        if self._failure is None:
+            self._failure = self.start(self.meet).exception()
         if self._thread.is_alive():
             self._calls.put(None)
             self._thread.join()
-        self._stack.close()
+        if self._failure is None:
+            self._stack.close()
+        else:
+            ABANDONED.append(self)
 
     def _serve(self) -> None:
-        while True:
+        for _ in activity.polls():
             try:
-                call = self._calls.get(timeout=self.world.serve())
+                call = self._calls.get(timeout=None if self._failure else self.world.serve())
             except queue.Empty:
+                continue
+            except BaseException as error:  # every call from now on raises it
+                self._failure = error
                 continue
             if call is None:
                 return
             action, result = call
             try:
+                if self._failure:
+                    raise self._failure
                 result.set_result(action())
-            except Exception as error:
+            except BaseException as error:
                 result.set_exception(error)

@@ -1,7 +1,7 @@
 """The stores that only users' tables have: sparse rows of any numbers, and Python objects."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from hpcml.kernels import ragged
 from hpcml.kernels.compile import kernel
-from hpcml.kernels.strings import Strings
 
 
 class ValueRows(NamedTuple):
@@ -94,22 +93,38 @@ def _add(
     return len(rows), end
 
 
-class ObjectStore:
-    """Objects are pickled to go from rank to rank, and are never written to a file."""
+class ObjectRows(NamedTuple):
+    """Objects, pickled to go from rank to rank. They are never written to a file."""
 
-    rows_type = Strings
+    starts: np.ndarray
+    data: np.ndarray
+
+    @classmethod
+    def of(cls, objects: Iterable[Any]) -> "ObjectRows":
+        pickles = list(map(pickle.dumps, objects))
+        starts = ragged.starts_of(list(map(len, pickles)))
+        return cls(starts, np.frombuffer(bytearray().join(pickles), np.uint8))
+
+    @classmethod
+    def join(cls, parts: Sequence["ObjectRows"]) -> "ObjectRows":
+        starts, data = zip(*parts, strict=True)
+        return cls(ragged.join_starts(starts), np.concatenate(data))
+
+    def take(self, rows: np.ndarray) -> "ObjectRows":
+        return ObjectRows(*ragged.take(self.starts, self.data, rows))
+
+    @property
+    def values(self) -> np.ndarray:
+        pickles = (self.data[start:end].data for start, end in pairwise(self.starts))
+        return np.fromiter(map(pickle.loads, pickles), object)
+
+
+class ObjectStore:
+    rows_type = ObjectRows
     width, dtype = 1, object
 
     def __init__(self, n_rows: int) -> None:
         self.values = np.full(n_rows, None)
 
-    def read(self, rows: np.ndarray) -> Strings:
-        pickles = [pickle.dumps(each) for each in self.values[rows]]
-        return Strings(
-            ragged.starts_of(list(map(len, pickles))),
-            np.frombuffer(bytearray().join(pickles), np.uint8),
-        )
-
-    @staticmethod
-    def objects(rows: Strings) -> list[Any]:
-        return [pickle.loads(rows.data[start:end].data) for start, end in pairwise(rows.starts)]
+    def read(self, rows: np.ndarray) -> ObjectRows:
+        return ObjectRows.of(self.values[rows])

@@ -1,7 +1,7 @@
 """The parameter table, for users' own algorithms."""
 
 import atexit
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -13,15 +13,16 @@ from scipy import sparse as scipy_sparse
 from hpcml.errors import InputError
 from hpcml.kernels.rows import DenseRows
 from hpcml.parallel import table as engine
-from hpcml.parallel.ownership import Shard, group_by_owner
+from hpcml.parallel.guard import Guard, guarded
+from hpcml.parallel.ownership import Shard
 from hpcml.parallel.stores import DenseStore
 from hpcml.parallel.world import world_of
 from hpcml.plugin import table_files
-from hpcml.plugin.leaving import guard_against_leaving
-from hpcml.plugin.rules import RULES, OwnRule, Proposals, row_by_row
+from hpcml.plugin.rules import RULES, OwnRule, RuleTable, row_by_row
 from hpcml.plugin.server import Server
-from hpcml.plugin.stores import ObjectStore, SparseStore, ValueRows
+from hpcml.plugin.stores import ObjectRows, ObjectStore, SparseStore, ValueRows
 from hpcml.runs.settings import SyncSettings
+from hpcml.settings import STALL_SECONDS
 
 Block = TypeVar("Block")
 _FRACTIONAL = ("average", "weighted-sum", "histogram")
@@ -48,26 +49,35 @@ class Table:
         staleness: int = 1,
         peers: int = 4,
         schedule: str = "random",
+        stall_seconds: float = STALL_SECONDS,
         comm: Any = None,
     ) -> None:
-        world = world_of(comm)
+        self._world = world = world_of(comm)
+        self._comm = world.comm
         self.rank, self.ranks, self.clocks = world.rank, world.size, 0
         self.shape, self.dtype, self._is_sparse = (rows, width), np.dtype(dtype), sparse
         self._rule = row_by_row(merge) if callable(merge) else RULES.get(merge)
-        options = {"staleness": staleness, "peers": peers, "schedule": schedule}
-        shapes = world.allgather((self.shape, self.dtype, sparse, sync))
-        with world.together():
-            settings = SyncSettings.of(options | {"sync": sync or ("bsp" if self._rule else "ssp")})
-            self._check(merge, start, settings, shapes)
-        self._shard, self._lockstep = Shard(rows, world.rank, world.size), settings.lockstep
-        self._store = self._new_store(start)
-        self._server, self._comm = Server(world, settings), world.comm
-        self._leave = guard_against_leaving(world, settings.stall_seconds)
+        options = {
+            "staleness": staleness,
+            "peers": peers,
+            "schedule": schedule,
+            "stall_seconds": stall_seconds,
+        }
+        with guarded(world, runs_users_code=True):
+            shapes = world.allgather((self.shape, self.dtype, sparse, sync))
+            with world.together():
+                settings = SyncSettings.of(
+                    options | {"sync": sync or ("bsp" if self._rule else "ssp")}
+                )
+                self._check(merge, start, settings, shapes)
+            self._shard, self._lockstep = Shard(rows, world.rank, world.size), settings.lockstep
+            self._store = self._new_store(start)
+        self._guard = Guard(world, settings.stall_seconds, runs_users_code=True)
+        with self._guard.closed_on_failure():
+            self._server = Server(world, settings)
+            self._table = self._server.call(self._new_table)
         _OPEN.append(self)
         atexit.register(self.close)
-        self._table = self._server.call(
-            lambda: engine.Table(self._server.exchange, self._shard, self._store, False)
-        )
         self._held: list[
             tuple[np.ndarray, Any, np.ndarray]
         ] = []  # keys, values, weights: until a clock
@@ -110,6 +120,12 @@ class Table:
             store.values[:] = limits.max if self._rule.start > 0 else limits.min
         return store
 
+    def _new_table(self) -> engine.Table:
+        parts = self._server.exchange, self._shard, self._store
+        if self._rule:
+            return RuleTable(*parts, self._rule, partial(self._checked_values, casting="unsafe"))
+        return engine.Table(*parts, self._lockstep)
+
     def get(self, keys: Any) -> Any:
         """A copy of the rows: an array, a CSR matrix or a list. Sums have this rank's adds."""
         keys = self._checked_keys(keys)
@@ -126,7 +142,7 @@ class Table:
             for changes in [self._held] if self._lockstep else self._since_fetch:
                 changes.append(change)
         if not self._lockstep:
-            self._call(partial(self._table.add_parts, keys, self._as_rows(values).take))
+            self._call(partial(self._table.send, keys, self._as_rows(values).take))
 
     def clock(self) -> None:
         """End a step: wait as `sync` says. Ranks need not all take as many."""
@@ -171,61 +187,64 @@ class Table:
         """
         self._check_open()
         others = [table for table in _OPEN if table._comm == self._comm]
-        for meeting in [table._server.start(table._meet) for table in others]:
-            meeting.result()
+        meetings = [table._server.start(table._meet) for table in others]
+        for table, meeting in zip(others, meetings, strict=True):
+            with table._guard.sharing_failures():
+                meeting.result()
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Collective. Write a snapshot there. The one before it is kept too."""
+        description = self._description()
         self.barrier()
-        self.clocks = max(self._call(partial(self._server.world.allgather, self.clocks)))
-        self._call(
-            partial(
-                table_files.save,
-                Path(folder),
-                self._table,
-                self._description(),
-                self.clocks,
-                self._server.world,
-            )
-        )
+        with self._guard.sharing_failures():
+            self.clocks = max(self._world.allgather(self.clocks))
+            table_files.save(Path(folder), self._table, description, self.clocks, self._world)
 
     def restore(self, folder: str | PathLike[str]) -> bool:
         """Collective. Take the rows and `clocks` of the folder's latest snapshot, if it has one."""
+        description = self._description()
         self.barrier()
-        clocks = self._call(
-            partial(
-                table_files.restore,
-                Path(folder),
-                self._table,
-                self._description(),
-                self._server.world,
-            )
-        )
+        with self._guard.sharing_failures():
+            clocks = table_files.restore(Path(folder), self._table, description, self._world)
         self.clocks = self.clocks if clocks is None else clocks
         return clocks is not None
 
     def close(self) -> None:
         """Collective."""
-        if self in _OPEN:
-            atexit.unregister(self.close)
-            self.barrier()
-            self._server.close()
-            self._leave(False)
+        if self not in _OPEN:
+            return
+        atexit.unregister(self.close)
+        try:
+            if self._guard.failure is None:
+                self.barrier()
+        finally:
             _OPEN.remove(self)
+            self._server.close()
+            self._guard.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: Any, error: Any, _: Any) -> None:
-        if error is None or self.ranks == 1 or getattr(error, "shared", False):
+        if isinstance(error, InputError | OSError):
+            self._guard.report(error)
+        if (
+            error is None
+            or self.ranks == 1
+            or self._guard.failure
+            or getattr(error, "shared", False)
+        ):
+            is_news = error is None and self in _OPEN
             self.close()
-        elif self in _OPEN:  # the others may not be coming
-            self._leave(True)
-            self._leave = lambda _: None
+            if is_news and self._guard.failure:
+                raise self._guard.failure
+        else:  # the others may not be coming
+            self._guard.leave()
 
     def _call(self, action: Callable[[], Any]) -> Any:
         self._check_open()
-        return self._server.call(action)
+        with self._guard.sharing_failures():
+            return self._server.call(action)
 
     def _check_open(self) -> None:
         if self not in _OPEN:
@@ -243,25 +262,14 @@ class Table:
 
     def _merge(self, is_meeting: bool) -> bool:
         """The owners merge what all ranks hold. True once all are meeting."""
-        world, outgoing = self._server.world, [list[Any]() for _ in range(self.ranks)]
-        for keys, values, weights in self._held:
-            for owner, at in group_by_owner(keys, self.ranks).items():
-                outgoing[owner].append((keys[at], values[at], weights[at]))
-        self._held = []
-        incoming = [change for changes in world.alltoall(outgoing) for change in changes]
-        if self._rule is None:
-            for keys, values, _ in incoming:
-                self._table.store.add(self._shard.rows_of(keys), self._as_rows(values))
-        elif incoming:
-            keys, values, weights = map(np.concatenate, zip(*incoming, strict=True))
-            order = np.argsort(keys, kind="stable")
-            distinct, firsts = np.unique(keys[order], return_index=True)
-            rows, stored = self._shard.rows_of(distinct), self._store.values
-            merged = self._rule.merge(
-                stored[rows], Proposals(values[order], weights[order], firsts)
-            )
-            stored[rows] = self._checked_values(merged, len(rows), "unsafe")
-        return all(world.allgather(is_meeting))
+        held, self._held = self._held, []
+        for keys, values, weights in held:
+            self._table.send(keys, partial(self._change_at, self._as_rows(values), weights))
+        self._table.merge()
+        return not self._server.world.max(np.array([int(not is_meeting)]))[0]
+
+    def _change_at(self, rows: Any, weights: np.ndarray, at: np.ndarray) -> Sequence[np.ndarray]:
+        return [weights[at], *rows.take(at)] if self._rule else rows.take(at)
 
     def _checked_keys(self, keys: Any) -> np.ndarray:
         keys = np.asarray(keys)
@@ -303,12 +311,12 @@ class Table:
             return ValueRows(
                 values.indptr.astype(np.int64), values.indices.astype(np.int64), values.data
             )
-        return DenseRows(values)
+        return ObjectRows.of(values) if self.dtype == object else DenseRows(values)
 
     def _presented(self, rows: Any, keys: np.ndarray, changes: list[Any]) -> Any:
         """With the sums of this rank's `changes`, which the rows lack."""
         if self.dtype == object:
-            return ObjectStore.objects(rows)
+            return list(rows.values)
         shape = len(keys), self.shape[1]
         result = scipy_sparse.csr_array(rows[::-1], shape) if self._is_sparse else rows.values
         for changed, values, _ in changes if self._rule is None else ():

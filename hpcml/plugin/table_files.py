@@ -1,5 +1,6 @@
 """Snapshots of a user's table. Owners write their rows, and any number of ranks can read them."""
 
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,12 @@ from hpcml.kernels.rows import DenseRows
 from hpcml.parallel.stores import DenseStore
 from hpcml.parallel.table import SavedShards, Table
 from hpcml.parallel.world import World
-from hpcml.runs.snapshots import (
-    Snapshot,
-    Stream,
-    finish_snapshot,
-    latest_snapshot,
-    snapshot_folders,
-    write_arrays,
-)
+from hpcml.runs.folder import Run, holds_a_run
+from hpcml.runs.settings import RunSettings
+from hpcml.runs.snapshots import Stream, owner_of, snapshot_folders
+from hpcml.runs.training import train_in
 
+_LEARNER = "table"
 _BATCH_CELLS = 2**22
 
 
@@ -26,34 +24,29 @@ def save(
     folder: Path, table: Table, description: dict[str, Any], clocks: int, world: World
 ) -> None:
     """Collective, with no deltas under way."""
+    store = table.store
 
-    def prepare() -> int | None:
-        folder.mkdir(parents=True, exist_ok=True)
-        earlier = [Snapshot(each) for each in snapshot_folders(folder)[:1]]
-        if earlier:
-            _check(earlier[0], description)
-        return earlier[0].step if earlier else None
+    def state() -> dict[str, Stream]:
+        is_dense = isinstance(store, DenseStore)
+        rows = DenseRows(store.values) if is_dense else store.read(np.arange(table.shard.size))  # type: ignore[attr-defined]
+        return {name: Stream.of(array) for name, array in rows._asdict().items()}
 
-    previous, store = world.on_root(prepare), table.store
-    rows = (
-        DenseRows(store.values)
-        if isinstance(store, DenseStore)
-        else store.read(np.arange(table.shard.size))
-    )
-    draft, files = write_arrays(
-        folder, {name: Stream.of(array) for name, array in rows._asdict().items()}, world
-    )
-    manifest = {"step": (previous or 0) + 1, "files": files, "table": description, "clocks": clocks}
-    world.on_root(lambda: finish_snapshot(draft, manifest, previous))
+    world.on_root(lambda: _run_in(folder, description))
+    with train_in(folder, _LEARNER, RunSettings(), world) as training:
+        training.check_data(str(description), f"{description}.", {})
+        with suppress(InputError):  # if all are damaged, the new one is needed all the more
+            training.find_snapshot()
+        step = training.resumed.step + 1 if training.resumed else 1
+        training.save(step, state, None, table=description, clocks=clocks)
 
 
 def restore(folder: Path, table: Table, description: dict[str, Any], world: World) -> int | None:
     """Collective. Returns the snapshot's clocks, if there is one."""
-    snapshot = latest_snapshot(folder, world)
-    if snapshot is None:
+    run = world.on_root(lambda: _run_in(folder, description))
+    if run is None:
         return None
-    with world.together():
-        _check(snapshot, description)
+    snapshot = run.snapshot(world)
+    with world.together(), closing(snapshot):
         store, ranks = table.store, range(snapshot.ranks)
         parts = [store.rows_type(*snapshot.mapped(rank, store.rows_type._fields)) for rank in ranks]
         saved = SavedShards(parts, description["shape"][0])
@@ -65,8 +58,12 @@ def restore(folder: Path, table: Table, description: dict[str, Any], world: Worl
     return snapshot.manifest["clocks"]
 
 
-def _check(snapshot: Snapshot, description: dict[str, Any]) -> None:
-    if (found := snapshot.manifest.get("table")) != description:
-        raise InputError(
-            f"{snapshot.folder.parent} holds {found or 'a run'}, and not {description}."
-        )
+def _run_in(folder: Path, description: dict[str, Any]) -> Run | None:
+    """The saved table that the folder holds, if any. It must be of the same kind."""
+    if not (holds_a_run(folder) or any(map(owner_of, snapshot_folders(folder)))):
+        return None
+    run = Run(folder)
+    found = run.manifest["data"]["fingerprint"] if run.manifest["learner"] == _LEARNER else "a run"
+    if found != str(description):
+        raise InputError(f"{folder} holds {found}, and not {description}.")
+    return run

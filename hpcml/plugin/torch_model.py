@@ -37,6 +37,21 @@ class TorchModel(ArrayModel):
             f"{super().fingerprint()} {[group.get('lr') for group in self._optimizer.param_groups]}"
         )
 
+    def skips_step(self) -> bool:
+        """After an overflow, GradScaler tells a fused optimiser to. Others it does not call."""
+        return bool(getattr(self._optimizer, "found_inf", False))
+
+    def gradients(self) -> list[Any]:
+        """Dense, with zeros for missing ones, and without this rank's own GradScaler's scale."""
+        scale = getattr(self._optimizer, "grad_scale", None)
+        for each in self.parameters:
+            each.grad = each.new_zeros(each.shape) if each.grad is None else each.grad.to_dense()
+            if scale is not None:
+                each.grad /= scale.to(each.device)
+        if scale is not None:
+            self._optimizer.grad_scale = None
+        return [each.grad for each in self.parameters]
+
     def unmerged_sum(self) -> float:
         merged = set(map(id, self.parameters))
         others = (each for each in self._module.parameters() if id(each) not in merged)

@@ -3,18 +3,19 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Protocol
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
+from hpcml import signals
+from hpcml.errors import STOPPED_EARLY
 from hpcml.parallel.clock import Clock
 from hpcml.parallel.exchange import Exchange, open_exchange
-from hpcml.parallel.watchdog import watching_for_stalls
 from hpcml.parallel.world import World
-from hpcml.runs.folder import Training
 from hpcml.runs.metrics import Metrics
 from hpcml.runs.progress import Progress
 from hpcml.runs.settings import RunSettings, SyncSettings
-from hpcml.runs.signals import noting_signals
-from hpcml.runs.snapshots import Stream, finish_snapshot, write_arrays
+from hpcml.runs.snapshots import Stream
+from hpcml.runs.training import Training
 
 _LATE = "--max-seconds"
 _IN_STEP = SyncSettings(sync="bsp")  # for a learner whose steps are collective calls
@@ -40,6 +41,16 @@ class Learner(Protocol):
         """What this rank saves, under the same conditions."""
 
 
+class Outcome(NamedTuple):
+    run: Path  # where the run is now, which is elsewhere if its folder was moved meanwhile
+    stop: str | None  # the signal or the option that stopped the job early, if any did
+
+    @property
+    def status(self) -> int:
+        """For the command to exit with."""
+        return STOPPED_EARLY if self.stop else 0
+
+
 def train(
     start: Callable[[Exchange], Learner],
     steps: int,
@@ -48,46 +59,40 @@ def train(
     world: World,
     sync: SyncSettings = _IN_STEP,
     converges: bool = False,
-) -> str | None:
-    """Collective. Train up to `steps`, and write a snapshot. Returns why, if it stopped early."""
+) -> Outcome:
+    """Collective. Train up to `steps`, and write a snapshot."""
     first = training.resumed.step if training.resumed else 0
     if first >= steps or (training.resumed and training.resumed.manifest["finished"]):
         world.note(f"{training.path} is already at step {first}, so there is nothing to do.")
-        return None
+        return Outcome(training.path, None)
     if first:
         world.note(f"Going on with {training.path} from step {first}.")
     if not sync.is_repeatable(world.size):
         world.note(f"Under {sync.sync}, --seed does not repeat a run. Under --sync bsp it does.")
-    with (
-        noting_signals() as signals,
-        watching_for_stalls(world, settings.stall_seconds),
-        open_exchange(world, sync.peers, sync.schedule) as exchange,
-    ):
-        loop = _Loop(training, settings, signals, world)
+    with open_exchange(world, sync.peers, sync.schedule) as exchange:
+        loop = _Loop(training, settings, world)
         clock = Clock(exchange, sync.staleness_bound, first)
         with loop.metrics.charged_to(first):
             learner = start(exchange)
             exchange.settle()
-        training.begin()
-        stop = loop.run(learner, clock, steps)
+        with signals.deferred():  # from here on there is work to save
+            training.begin()
+            stop = loop.run(learner, clock, steps)
+            signals.finish()
     if converges and not (stop or loop.has_finished):
         world.note(f"It has not converged in {steps:,} steps. Give more --steps to go on.")
     if stop:
         world.note(f"Stopped by {stop} at step {clock.step}. The same command goes on from there.")
-    return stop
+    return Outcome(training.path, stop)
 
 
 class _Loop:
     """Ranks meet only to evaluate, to write a snapshot and to stop."""
 
-    def __init__(
-        self, training: Training, settings: RunSettings, signals: list[str], world: World
-    ) -> None:
-        self._run = training.path
+    def __init__(self, training: Training, settings: RunSettings, world: World) -> None:
+        self._training = training
         self._settings = settings
-        self._signals = signals
         self._world = world
-        self._saved = training.resumed.step if training.resumed else None
         self.has_finished = False
         self._began = self._saved_at = time.monotonic()
         self.metrics = Metrics(
@@ -114,7 +119,10 @@ class _Loop:
                     if evaluating or (every and stop == _LATE):
                         self.metrics.collect(quality := learner.evaluate())
                     if stop or any(dues) or last:
-                        self._save(learner, step)
+                        self._training.save(
+                            step, learner.state, self.metrics, finished=self.has_finished
+                        )
+                        self._saved_at = time.monotonic()
                 bar.update(step, rate, quality, last)
                 if stop or last:
                     return stop
@@ -124,15 +132,4 @@ class _Loop:
         """This rank's reason to stop, if any, and whether it finds a snapshot due."""
         now, limit = time.monotonic(), self._settings.max_seconds
         late = _LATE if limit is not None and now - self._began >= limit else None
-        return next(
-            iter(self._signals), late
-        ), now - self._saved_at >= self._settings.snapshot_every
-
-    def _save(self, learner: Learner, step: int) -> None:
-        with self.metrics.charged_to(step), self._world.timed("io"):
-            draft, files = write_arrays(self._run, learner.state(), self._world)
-        self.metrics.collect({})
-        manifest = {"step": step, "finished": self.has_finished, "files": files}
-        manifest["metrics"] = self.metrics.saved()
-        self._world.on_root(lambda: finish_snapshot(draft, manifest, self._saved))
-        self._saved, self._saved_at = step, time.monotonic()
+        return signals.received() or late, now - self._saved_at >= self._settings.snapshot_every

@@ -5,10 +5,10 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from hpcml.data.output import draft_for, publish
+from hpcml.data.drafts import draft_folder, publish, writing_for
 from hpcml.errors import InputError
 
-FORMAT, VERSION = "hpcml run", 1
+FORMAT, VERSION = "hpcml run", 2
 
 
 class Damaged(InputError):
@@ -16,15 +16,16 @@ class Damaged(InputError):
         super().__init__(f"{path} is {'damaged' if path.exists() else 'missing'} ({cause})")
 
 
-def _checksum(fields: dict[str, Any]) -> int:
+def checksum_of_fields(fields: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(fields, sort_keys=True).encode())
 
 
 def write_manifest(path: Path, fields: dict[str, Any], kind: str = FORMAT) -> None:
     fields = {**fields, "format": kind, "version": VERSION}
-    draft = draft_for(path)
-    draft.write_text(json.dumps({**fields, "crc32": _checksum(fields)}, indent=1))
-    publish(draft, path)
+    text = json.dumps({**fields, "crc32": checksum_of_fields(fields)}, indent=1)
+    with writing_for(path), draft_folder(path.parent) as folder:
+        (folder / "draft").write_text(text)
+        publish(folder / "draft", path)
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
@@ -37,6 +38,6 @@ def read_manifest(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path} has format version {fields['version']}. Upgrade hpcml to read it."
         )
-    if checksum != _checksum(fields):
+    if checksum != checksum_of_fields(fields):
         raise Damaged(path, "its checksum is wrong")
     return fields

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TypeVar
 
 import numpy as np
+import xxhash
 
 from hpcml.data.distinct import DistinctCounter
 from hpcml.data.tabular.encoding import Encoding
@@ -21,12 +22,13 @@ from hpcml.errors import InputError
 from hpcml.parallel import resources
 from hpcml.parallel.budget import Budget, need_for, release_freed_memory
 from hpcml.parallel.world import World
-from hpcml.runs.folder import Training
 from hpcml.runs.saved import Saved
 from hpcml.runs.settings import RunSettings
+from hpcml.runs.training import Training
 
 T = TypeVar("T")
 
+_LOSSES = {"loss", "objective", "progressive_loss"}
 MAX_LEVELS, _AUTO_LEVELS = 2_000_000, 100_000  # of all categorical columns together
 _USUAL_BUFFERS = 2**25  # of a reader, for which FIXED_BYTES has room
 
@@ -71,6 +73,39 @@ class TableJob:
         size = sum(given.sizes) if given.files else sum(world.allgather(sum(given.sizes)))
         training.take_data(fingerprint, f"{size:,} bytes, whose checksum differs.", {})
         self.layout = world.on_root(partial(self._find_layout, settings))
+        training.take_fingerprint("data", self._checksum_of(given.form))
+        if training.old:
+            self._refuse_other_columns(Layout(**training.old["encoding"]["layout"]))
+
+    def take_validation(self, given: TableInput | None) -> None:
+        """Refuse other validation data than the run's, since that decides which model is kept."""
+        training, fingerprint = self.training, None
+        if given and training.is_kept:
+            fingerprint = [
+                given.fingerprint(self.world, self.threads),
+                self._checksum_of(given.form),
+            ]
+        if training.old and training.resumed and training.old["version"] == 1:
+            # It has no such fingerprint, but its metrics show whether it had any such data.
+            steps = training.resumed.manifest["metrics"]["steps"]
+            was_scored = any(len(row.keys() & _LOSSES) for row in steps)
+            if was_scored and not any("validation_loss" in row for row in steps):
+                training.old["fingerprints"]["validation data"] = None
+        training.take_fingerprint("validation data", fingerprint)
+
+    def _checksum_of(self, own: str) -> str:
+        """Of all ranks' texts. Ranks that read files have none."""
+        return xxhash.xxh3_64_hexdigest("".join(self.world.allgather(own)).encode())
+
+    def _refuse_other_columns(self, old: Layout) -> None:
+        """The same files can be read otherwise, as with another --header or --id-column."""
+        with self.world.together():
+            if (old.kind, old.order, old.label) != (
+                self.layout.kind,
+                self.layout.order,
+                self.layout.label,
+            ):
+                raise self.training.refusal("other columns")
 
     def _find_layout(self, settings: ColumnSettings) -> Layout:
         layout = self.given.sources[0].layout(settings, self.task)

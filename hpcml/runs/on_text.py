@@ -1,79 +1,20 @@
-"""A run that learns from text. It keeps its own copy of the corpus."""
+"""What the trained models of text share: their vocabulary, and reading other documents by it."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hpcml.data.build import as_corpus, build_corpus, summary
+from hpcml.data.build import as_corpus
 from hpcml.data.corpus import Chunk, Corpus
-from hpcml.data.inputs import Input, find_input
-from hpcml.data.output import draft_for
+from hpcml.data.inputs import find_input
 from hpcml.data.settings import CorpusSettings, ReadingSettings
 from hpcml.errors import InputError
 from hpcml.kernels.strings import MISSING, Numbering, Strings
 from hpcml.parallel.world import World
-from hpcml.runs.folder import Run, Training, train_in
+from hpcml.runs.own_corpus import corpus_of
 from hpcml.runs.saved import Saved
-from hpcml.runs.settings import RunSettings
 from hpcml.runs.snapshots import Snapshot
-from hpcml.settings import flag
-
-_CORPUS = "hpcml-corpus.h5"
-
-
-def corpus_of(run: Run) -> Corpus:
-    corpus = Corpus(run.path / _CORPUS)
-    if corpus.fingerprint != run.manifest["data"]["fingerprint"]:
-        raise InputError(f"{corpus.path} is not the corpus of its run. Put that one back.")
-    return corpus
-
-
-@contextmanager
-def train_on_text(
-    path: Path, learner: str, settings: RunSettings, given: Input, world: World
-) -> Iterator[tuple[Training, Corpus]]:
-    """Collective. The run's own corpus is used again if the input has not changed."""
-    with train_in(path, learner, settings, world) as training:
-        training.manifest["stamp"], own = given.stamp, path / _CORPUS
-        file = world.on_root(
-            lambda: own if _is_unchanged(given, training.old) and own.exists() else draft_for(own)
-        )
-        if file != own:
-            training.drafts[own] = file
-            if given.corpus:  # not a link, which would change with the user's file
-                world.on_root(partial(_copy_checked, given.corpus, file))
-            else:
-                build_corpus(given, file, world, settings.memory)
-        with world.together():
-            corpus = Corpus(file)
-            if world.is_root and file == own:
-                corpus.check()
-        with closing(corpus):
-            training.take_data(corpus.fingerprint, summary(corpus), corpus.about["settings"])
-            world.note(f"Corpus: {summary(corpus)}")
-            yield training, corpus
-
-
-def _copy_checked(source: Path, target: Path) -> None:
-    with closing(Corpus(source)) as corpus:
-        corpus.check()
-    shutil.copyfile(source, target)
-
-
-def _is_unchanged(given: Input, old: dict[str, Any] | None) -> bool:
-    if given.corpus is None:
-        return bool(old and given.stamp and old["stamp"] == given.stamp)
-    with closing(Corpus(given.corpus)) as corpus:
-        for name, value in given.settings.fixed().items():
-            if value not in (getattr(CorpusSettings, name), corpus.about["settings"].get(name)):
-                raise InputError(
-                    f"{given.corpus} is already built, so {flag(name)} cannot apply. "
-                    "Give it to `hpcml corpus build`."
-                )
-        return bool(old and old["data"]["fingerprint"] == corpus.fingerprint)
 
 
 class NewDocuments:

@@ -22,7 +22,10 @@ def _reaches_a_terminal() -> bool:
         launcher = next(
             each for each in parents if each.name().startswith(("mpiexec", "mpirun", "prterun"))
         )
-        return os.readlink(f"/proc/{launcher.pid}/fd/2").startswith(("/dev/pts", "/dev/tty"))
+        if psutil.LINUX:
+            return os.readlink(f"/proc/{launcher.pid}/fd/2").startswith(("/dev/pts", "/dev/tty"))
+        # Without /proc, as on macOS: it runs in a terminal, and its stream is not a plain file.
+        return bool(launcher.terminal()) and all(file.fd != 2 for file in launcher.open_files())
     except (StopIteration, OSError, psutil.Error):
         return False
 

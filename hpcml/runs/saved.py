@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import ClassVar
 
+from hpcml.errors import InputError
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Run
 from hpcml.runs.snapshots import Snapshot
@@ -18,13 +19,21 @@ class Saved:
     _for_training: ClassVar[tuple[str, ...]] = ()  # large arrays that the model does not need
 
     def __init__(self, path: Path, world: World, whole: bool = False) -> None:
-        with world.together():
-            self.run = Run(path, self.learner)
-        self.snapshot = self.run.snapshot(world, () if whole else self._for_training)
-        with world.together():
-            self._read(self.snapshot)
+        self.run = world.on_root(lambda: Run(path, self.learner))
+        while True:
+            try:
+                self.snapshot = self.run.snapshot(world, () if whole else self._for_training)
+                with world.together():
+                    self._read(self.snapshot)
+                break
+            except InputError:  # perhaps only because a job has replaced the run meanwhile
+                tried, self.run = self.run, world.on_root(lambda: Run(path, self.learner))
+                if all(
+                    self.run.manifest[name] == tried.manifest[name] for name in ("id", "replaces")
+                ):
+                    raise
         if not whole:
-            self.snapshot.release()
+            self.snapshot.close()
 
     def _read(self, snapshot: Snapshot) -> None:
         raise NotImplementedError

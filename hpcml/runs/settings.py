@@ -3,11 +3,21 @@
 from dataclasses import dataclass
 
 from hpcml.data.settings import MemorySettings
-from hpcml.settings import setting
+from hpcml.settings import STALL_SECONDS, Settings, setting
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class RunSettings(MemorySettings):
+class StallSettings(Settings):
+    stall_seconds: float = setting(
+        STALL_SECONDS,
+        float,
+        "End the job, with exit status 75, if a rank does nothing for so long.",
+        low=1,
+    )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RunSettings(StallSettings, MemorySettings):
     seed: int = setting(0, int, "Of the random numbers.", low=0, high=2**63 - 1, fixed=True)
     threads: int | None = setting(
         None, int, "Compute threads for each rank. [default: its cores]", low=1, high=1024
@@ -17,9 +27,6 @@ class RunSettings(MemorySettings):
         None, float, "Stop at a snapshot after so long, with exit status 75.", low=0
     )
     snapshot_every: float = setting(600.0, float, "Seconds between snapshots.", low=0)
-    stall_seconds: float = setting(
-        900.0, float, "End the job, with exit status 75, if a rank does nothing for so long.", low=1
-    )
     slow_rank: float = setting(
         1.0,
         float,
@@ -27,7 +34,11 @@ class RunSettings(MemorySettings):
         low=1,
         high=1000,
     )
-    overwrite: bool = setting(False, bool, "Start anew if the run exists.")
+    overwrite: bool = setting(
+        False,
+        bool,
+        "Start anew if the run exists. The old model stays until the new one has a snapshot.",
+    )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -1,13 +1,13 @@
 """A snapshot is a folder with an HDF5 file from each rank, and a manifest with their checksums.
 
-It gets its name only when it is whole, so one that lacks anything has been damaged since.
+It gets its name only when it is whole, so one that lacks anything has been damaged since. Each of
+its files names the run that it belongs to.
 """
 
 import io
 import os
 import re
 import resource
-import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -17,14 +17,18 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from hpcml.data.drafts import sync
 from hpcml.data.hdf5 import checksum_of, writing_hdf5
-from hpcml.data.output import draft_for, publish
-from hpcml.errors import InputError
 from hpcml.kernels.ragged import starts_of
 from hpcml.parallel.world import World
-from hpcml.runs.manifest import FORMAT, VERSION, Damaged, read_manifest, write_manifest
+from hpcml.runs.manifest import FORMAT, VERSION, Damaged, checksum_of_fields, read_manifest
+from hpcml.runs.mapping import lasting_map
 
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
+UNNAMED_RUN = "version 1"  # the owner of a damaged snapshot from before runs had ids
+_FOLDER = re.compile(r"snapshot-(\d+)(-[0-9a-f]+)?")
+_OWN_FILE = re.compile(r"manifest\.json|rank-\d+\.h5")
+_COPIED_BYTES = 2**25  # a snapshot's arrays up to this size are read, and not mapped
 
 
 class Stream(NamedTuple):
@@ -46,11 +50,18 @@ def replicated(arrays: Mapping[str, np.ndarray], world: World) -> dict[str, Stre
 
 
 class Snapshot:
+    """One snapshot, for reading. All its calls are local."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.manifest = folder, read_manifest(folder / _MANIFEST)
+        self.folder, self.manifest = folder, read_manifest(folder / MANIFEST)
         self.step: int = self.manifest["step"]
         self.ranks = len(self.manifest["files"])
         self._held: dict[int, io.FileIO] = {}
+
+    @property
+    def owner(self) -> str:
+        """Its run's id. Format version 1 has none, so such a snapshot is known by its checksum."""
+        return self.manifest.get("run") or f"{checksum_of_fields(self.manifest):08x}"
 
     def read(self, name: str, begin: int = 0, end: int | None = None) -> np.ndarray:
         """A range of the array that the ranks' parts make when laid end to end."""
@@ -66,15 +77,27 @@ class Snapshot:
         return sum(file[name]["rows"] for file in self.manifest["files"])
 
     def mapped(self, rank: int, names: Iterable[str]) -> list[np.ndarray]:
-        """One rank's arrays, mapped into memory. They outlive the snapshot's deletion."""
+        """One rank's arrays, read-only. If the snapshot is held, they outlive its deletion.
+
+        Large ones are mapped into memory. The others are copied, so that they even stand their
+        file being written over.
+        """
         with self._open(rank) as (raw, file):
-            whole = np.asarray(np.memmap(raw, np.uint8, "r"))
             arrays = [file[name] for name in names]
+            if sum(array.nbytes for array in arrays) * self.ranks <= _COPIED_BYTES:
+                copies = [array[()] for array in arrays]
+                for copy in copies:
+                    copy.setflags(write=False)
+                return copies
+            path = _file_of(self.folder, rank)
+            whole = np.asarray(lasting_map(raw, path) if self._held else np.memmap(raw, mode="r"))
             return [np.ndarray(a.shape, a.dtype, whole, a.id.get_offset() or 0) for a in arrays]
 
     def check(self, ranks: Iterable[int], skipped: Iterable[str]) -> None:
         for rank in ranks:
             with self._open(rank) as (_, file):
+                if file.attrs.get("run") != self.manifest.get("run"):
+                    raise ValueError("it is from another run")
                 for name in self.manifest["files"][rank].keys() - skipped:
                     array = file[name]
                     if _summary(array, checksum_of(array)) != self.manifest["files"][rank][name]:
@@ -84,12 +107,12 @@ class Snapshot:
         """Keep the files open, so that they can be read after a job has replaced the snapshot."""
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * self.ranks + 256), hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 3 * self.ranks + 256), hard))
         for rank in range(self.ranks):
             with self._open(rank) as (raw, _):
                 self._held[rank] = io.FileIO(os.dup(raw.fileno()))
 
-    def release(self) -> None:
+    def close(self) -> None:
         while self._held:
             self._held.popitem()[1].close()
 
@@ -111,64 +134,34 @@ def _summary(array: h5py.Dataset, checksum: int) -> dict[str, Any]:
     return {"rows": len(array), "dtype": array.dtype.str, "crc32": checksum}
 
 
-def snapshot_folders(run: Path) -> list[Path]:
-    """The newest first."""
-    folders = [path for path in run.glob("snapshot-*") if re.fullmatch(r"snapshot-\d+", path.name)]
-    return sorted(folders, key=lambda path: -int(path.name.partition("-")[2]))
+def snapshot_folders(parent: Path) -> list[Path]:
+    """The folders that are named as snapshots are, whoever made them. The newest comes first."""
+    folders = (path for path in parent.glob("snapshot-*") if _FOLDER.fullmatch(path.name))
+    return sorted(filter(Path.is_dir, folders), key=lambda path: (-step_of(path), path.name))
 
 
-def latest_snapshot(
-    run: Path, world: World, skipped: Iterable[str] = (), hold: bool = False
-) -> Snapshot | None:
-    """Collective. The newest one that is whole; the ranks divide the checking.
+def step_of(folder: Path) -> int:
+    return int(folder.name.split("-")[1])
 
-    The arrays named in `skipped` are not checked, and must not be read.
-    """
-    problems: list[str] = []
-    while True:
-        folders = world.on_root(lambda: snapshot_folders(run))
-        for folder in folders:
-            try:
-                with world.together():
-                    snapshot = Snapshot(folder)
-                    if hold:
-                        snapshot.hold()
-                    snapshot.check(range(world.rank, snapshot.ranks, world.size), skipped)
-            except InputError as error:
-                problems.append(str(error))
-                continue
-            if problems:
-                world.note(f"{'; '.join(problems)}. Going back to {folder}.")
-            return snapshot
-        if (
-            world.on_root(lambda: snapshot_folders(run)) == folders
-        ):  # or else a job that is training replaced them
-            break
-        problems.clear()
-    if problems:
-        with world.together():
-            raise InputError(f"{run} has no whole snapshot: {'; '.join(problems)}.")
+
+def owner_of(folder: Path) -> str | None:
+    """The id of the run whose snapshot it is, even if damaged. None if nothing shows that."""
+    with suppress(Damaged, OSError, KeyError):
+        return Snapshot(folder).owner
+    for path in folder.glob("rank-*.h5"):
+        with suppress(OSError), h5py.File(path, locking=False) as file:
+            if file.attrs.get("format") == FORMAT:
+                return file.attrs.get("run", UNNAMED_RUN)
     return None
 
 
-def write_arrays(run: Path, arrays: Mapping[str, Stream], world: World) -> tuple[Path, list[Any]]:
-    """Collective. A draft of a snapshot, and on the root the ranks' checksums."""
-    draft = world.on_root(lambda: _new_draft(run))
-    with world.together():
-        summaries = _write_file(_file_of(draft, world.rank), arrays)
-    return draft, world.gather(summaries)
-
-
-def _new_draft(run: Path) -> Path:
-    draft = draft_for(run / "snapshot")
-    draft.mkdir()
-    return draft
-
-
-def _write_file(path: Path, arrays: Mapping[str, Stream]) -> dict[str, Any]:
-    summaries, draft = {}, draft_for(path)
-    with writing_hdf5(draft) as file:
-        file.attrs.update(format=FORMAT, version=VERSION)
+def write_rank_file(
+    folder: Path, rank: int, run: str, arrays: Mapping[str, Stream]
+) -> dict[str, Any]:
+    """Returns each array's size and checksum, for the manifest."""
+    summaries, path = {}, _file_of(folder, rank)
+    with writing_hdf5(path) as file:
+        file.attrs.update(format=FORMAT, version=VERSION, run=run)
         for name, stream in arrays.items():
             array, end, checksum = file.create_dataset(name, stream.shape, stream.dtype), 0, 0
             for part in filter(len, stream.parts):
@@ -177,22 +170,19 @@ def _write_file(path: Path, arrays: Mapping[str, Stream]) -> dict[str, Any]:
             if end != len(array):
                 raise RuntimeError(f"{name} has {end} rows in place of {len(array)}")
             summaries[name] = _summary(array, checksum)
-    publish(draft, path)
+    sync(path)
     return summaries
 
 
-def finish_snapshot(draft: Path, manifest: dict[str, Any], previous: int | None) -> None:
-    """On the root. Of the other snapshots, only the one of step `previous` is kept."""
-    folder = draft.with_name(f"snapshot-{manifest['step']:06}")
-    write_manifest(draft / _MANIFEST, manifest)
-    delete_snapshot(folder)  # a damaged one, if the run went back
-    publish(draft, folder)
-    for other in snapshot_folders(folder.parent):
-        if int(other.name.partition("-")[2]) not in (manifest["step"], previous):
-            delete_snapshot(other)
+def delete_snapshot(folder: Path, trash: Path) -> None:
+    """Its own files go, and whatever else a user has put there stays.
 
-
-def delete_snapshot(folder: Path) -> None:
-    """Renamed first, so that a half-deleted one is never taken for a damaged one."""
-    if folder.exists():
-        shutil.rmtree(folder.rename(draft_for(folder)), ignore_errors=True)
+    It is first moved into `trash` if it can be, so that it is never seen half deleted.
+    """
+    own = [path.name for path in folder.iterdir() if _OWN_FILE.fullmatch(path.name)]
+    if len(own) == len(os.listdir(folder)) and not folder.is_symlink():
+        folder = folder.rename(trash / f"old-{folder.name}")
+    for name in own:
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()

@@ -5,8 +5,8 @@ from pathlib import Path
 from hpcml.data.tabular.inputs import TableInput
 from hpcml.parallel.world import World
 from hpcml.runs import loop
-from hpcml.runs.folder import train_in
 from hpcml.runs.on_tables import TableJob, task_of
+from hpcml.runs.training import train_in
 from hpcml.trees.learner import TreeLearner
 from hpcml.trees.settings import TreeSettings
 
@@ -17,10 +17,11 @@ def train(
     run: Path,
     settings: TreeSettings,
     world: World,
-) -> str | None:
-    """Collective. Returns why, if it stopped early."""
+) -> loop.Outcome:
+    """Collective. Train the run in this folder, or resume it."""
     with train_in(run, "trees", settings, world) as training:
         job = TableJob(training, given, settings, task_of(settings.loss), world)
+        job.take_validation(validation)
         return loop.train(
             lambda _: TreeLearner(job, settings, validation),
             settings.trees,

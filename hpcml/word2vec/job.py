@@ -9,7 +9,7 @@ from hpcml.data.corpus import Corpus, CorpusShape
 from hpcml.kernels.random import key_of
 from hpcml.parallel import resources
 from hpcml.parallel.world import World
-from hpcml.runs.folder import Training
+from hpcml.runs.training import Training
 from hpcml.word2vec.copies import BYTES_A_THREAD
 from hpcml.word2vec.model import stride_of
 from hpcml.word2vec.settings import Word2VecSettings

@@ -8,15 +8,15 @@ from hpcml.data.inputs import Input
 from hpcml.errors import InputError
 from hpcml.parallel.world import World
 from hpcml.runs import loop
-from hpcml.runs.on_text import train_on_text
+from hpcml.runs.own_corpus import train_on_text
 from hpcml.word2vec.by_columns import ByColumns
 from hpcml.word2vec.by_rows import ByRows
 from hpcml.word2vec.job import Job, least_budget
 from hpcml.word2vec.settings import Word2VecSettings
 
 
-def train(given: Input, run: Path, settings: Word2VecSettings, world: World) -> str | None:
-    """Collective. Returns why, if it stopped early."""
+def train(given: Input, run: Path, settings: Word2VecSettings, world: World) -> loop.Outcome:
+    """Collective. Train the run in this folder, or resume it."""
     with world.together():
         _check(given, settings)
     if given.corpus is None:  # small words are contexts too, and have vectors of their own

@@ -114,8 +114,10 @@ def test_the_message_is_not_lost_when_the_root_is_the_last_to_start():
 @pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
 def test_a_launcher_that_does_not_match_is_refused(trained, variable):
     program = f"import os, hpcml.cli as c; c.launch.mpi(); os.environ['{variable}'] = '4'; c.main()"
-    assert "each sees only itself" in python("-c", program, "info", trained, status=2).stderr
-    assert "snapshot" in hpcml("info", trained, SLURM_NTASKS="4").stdout
+    assert (
+        "each sees only itself" in python("-c", program, "lda", "topics", trained, status=2).stderr
+    )
+    assert "apple" in hpcml("lda", "topics", trained, SLURM_NTASKS="4").stdout
 
 
 def test_help_loads_nothing_heavy():

@@ -13,7 +13,7 @@ from hpcml.lda.learner import LdaLearner
 from hpcml.lda.samplers import SAMPLERS
 from hpcml.parallel import resources
 from hpcml.parallel.world import World
-from hpcml.runs.on_text import corpus_of
+from hpcml.runs.own_corpus import corpus_of
 from tests.helpers import (
     THEMES,
     assert_counts_match_topics,

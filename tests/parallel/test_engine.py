@@ -28,8 +28,8 @@ def pause(world, seconds):
 
 
 @pytest.mark.parametrize("lockstep", [False, True])
-@pytest.mark.parametrize("width", [3, 5003])  # under bsp, by Allreduce and by owners
-def test_the_table_sums_all_ranks_deltas(world, lockstep, width, monkeypatch):
+@pytest.mark.parametrize("width", [3, 5003])
+def test_the_table_sums_all_ranks_deltas(world, lockstep, width):
     def deltas_of(rank):
         random, matrix = np.random.default_rng(rank), np.zeros((101, width), np.int32)
         np.add.at(
@@ -37,8 +37,6 @@ def test_the_table_sums_all_ranks_deltas(world, lockstep, width, monkeypatch):
         )
         return matrix
 
-    allreduces, plain_sum = [], world.sum
-    monkeypatch.setattr(world, "sum", lambda array: allreduces.append(1) or plain_sum(array))
     with open_exchange(world, 2) as exchange:
         table, own = count_table(exchange, 101, width, lockstep), deltas_of(world.rank)
         keys = np.flatnonzero(own.any(axis=1))
@@ -49,7 +47,6 @@ def test_the_table_sums_all_ranks_deltas(world, lockstep, width, monkeypatch):
         np.testing.assert_array_equal(
             dense(table.get(asked), width), sum(map(deltas_of, range(world.size)))[asked]
         )
-    assert bool(allreduces) == (lockstep and width == 3)
 
 
 def test_sums_pass_32_bits_and_include_later_own_writes(world):
@@ -74,6 +71,11 @@ def test_large_messages_go_in_pieces(world, monkeypatch):
     np.testing.assert_array_equal(echoed, sent)
     assert nothing.shape == (0, 1)
     np.testing.assert_array_equal(world.sum(np.arange(997)), world.size * np.arange(997))
+    values = [{"array": sent * rank, "text": "x" * 5000} for rank in range(world.size)]
+    np.testing.assert_equal(world.allgather(values[world.rank]), values)
+    np.testing.assert_equal(world.gather(values[world.rank]), values if world.is_root else [])
+    np.testing.assert_equal(world.alltoall(values), [values[world.rank]] * world.size)
+    np.testing.assert_equal(world.on_root(lambda: values), values)
 
 
 def test_integers_travel_narrow_between_hosts_and_arrive_whole(world):
@@ -166,4 +168,4 @@ def test_one_ranks_input_error_reaches_all(world):
     with pytest.raises(InputError, match="the last rank's") as caught, world.together():
         if world.rank == world.size - 1:
             raise InputError("the last rank's")
-    assert caught.value.shared
+    assert caught.value.shared == (world.size > 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hpcml import load
+from hpcml import LDA, InputError, load
 from tests.helpers import THEMES, hpcml, python, themed_texts
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -131,4 +131,70 @@ def test_torch_loops_on_three_ranks():
         path,
         ranks=3,
     ).stdout
-    assert re.findall(r"(\d+) passed", output) == ["9"] * 3
+    assert re.findall(r"(\d+) passed", output) == ["12"] * 3
+
+
+LOADER = """
+import os, signal, sys, torch, hpcml
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+job = hpcml.Distributed(model, optimizer, run=sys.argv[1])
+loader = torch.utils.data.DataLoader(torch.ones(200, 2), num_workers=2, persistent_workers=True)
+for epoch in job.epochs(3):
+    for step, x in enumerate(job.batches(loader)):
+        if step == 9:
+            os.system(f"kill -TERM -{os.getpgid(0)} & wait")  # all its processes, as Slurm does
+        model(x).sum().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.torch
+def test_term_to_a_loaders_workers_still_ends_in_a_snapshot(tmp_path):
+    python("-c", "import os; os.setsid()" + LOADER, tmp_path, status=75, timeout=60)
+    assert "step 1," in hpcml("info", tmp_path).stdout
+
+
+WRONG_SAMPLER = """
+import numba
+from hpcml.sampling import *
+@numba.njit
+def sweep(task, documents, counts, fault):
+    for word in range(len(task.row_of)):
+        add_row(task, word, 1, counts.sums)
+        for token in slots_of(task, word):
+            move_token(task, documents, counts, token, 10**9 if fault == 0 else 1)
+            if fault == 1:
+                task.tokens.topics[token] = 0
+        if fault != 2:
+            emit_deltas(task, word, counts)
+class Mine:
+    documents = DocumentHashes
+    def sample(self, task, documents, mh_steps):
+        sweep(task, documents, Tally.zeros(len(task.totals)), mh_steps - 1)
+"""
+
+
+@pytest.mark.parametrize(("fault", "cause"), [*enumerate(["outside 0 to 3", "totals", "deltas"])])
+def test_impossible_counts_name_the_sampler(text_file, fault, cause):
+    (file := text_file.with_name("wrong.py")).write_text(WRONG_SAMPLER)
+    with pytest.raises(InputError, match=f"wrong.py:Mine has made impossible counts.*{cause}"):
+        LDA(topics=4, sweeps=1, sampler=f"{file}:Mine", mh_steps=1 + fault).fit(text_file)
+
+
+def test_two_samplers_in_files_of_one_name_stay_apart(text_file, tmp_path, monkeypatch, capsys):
+    for name in ("first", "second"):
+        (folder := tmp_path / name).mkdir()
+        (folder / "mine.py").write_text(
+            "from hpcml.lda.samplers import SAMPLERS\nclass Mine:\n"
+            "    documents = SAMPLERS['gibbs'].documents\n"
+            f"    def sample(self, *task): print('{name}'); SAMPLERS['gibbs'].sample(*task)\n"
+        )
+        monkeypatch.chdir(folder)
+        for sampler in ("mine.py:Mine", "mine:Mine"):
+            LDA(topics=2, sweeps=1, sampler=sampler).fit(text_file)
+            assert set(capsys.readouterr().out.split()) == {name}
+    model = LDA(topics=2, sweeps=1, sampler="mine:Mine", run=tmp_path / "run").fit(text_file)
+    monkeypatch.chdir(tmp_path / "first")
+    with pytest.raises(InputError, match="other code for --sampler"):
+        model.set_params(sweeps=2).fit(text_file)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hpcml
-from hpcml.parallel.world import World
+from hpcml.parallel import launch
 from hpcml.runs.manifest import read_manifest
 
 pytestmark = pytest.mark.mpi
@@ -42,7 +42,9 @@ def test_allreduce_is_one_rank_on_the_joined_batches(world):
     everyone = [batches_of(rank, world.size) for rank in range(world.size)]
     joined = [np.concatenate([own[i] for own in everyone if i < len(own)]) for i in range(11)]
     together = trained(everyone[world.rank], 3, seed=world.rank)
-    np.testing.assert_allclose(together, trained(joined, 3, comm=World().comm), rtol=1e-10)
+    np.testing.assert_allclose(
+        together, trained(joined, 3, comm=launch.mpi().COMM_SELF), rtol=1e-10
+    )
 
 
 @pytest.mark.parametrize(

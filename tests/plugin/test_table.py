@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import hpcml
-from hpcml.parallel.world import World
+from hpcml.parallel import launch
 from tests.helpers import own_rows, themed_texts
 
 ALL = np.arange(97)
@@ -46,7 +46,7 @@ def test_sums_after_unequal_numbers_of_clocks_and_a_snapshot(world, folder, sync
             table.clock()
         table.save(folder)
         np.testing.assert_array_equal(dense(table.get(ALL[::-1])), expected[::-1])
-    with hpcml.Table(97, 7, sparse=is_sparse, comm=World().comm) as alone:
+    with hpcml.Table(97, 7, sparse=is_sparse, comm=launch.mpi().COMM_SELF) as alone:
         alone.add([3], np.ones((1, 7)))
         assert alone.restore(folder) and alone.clocks == 3 * world.size - 2
         np.testing.assert_array_equal(dense(alone.get(ALL)), expected)

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import hpcml
-from hpcml.parallel.world import World
+from hpcml.parallel import launch
 from tests.plugin.test_numpy_loops import X, Y, batches_of
 
 pytestmark = pytest.mark.mpi
@@ -33,7 +33,8 @@ def test_allreduce_is_one_rank_on_the_joined_batches(world):
     everyone = [batches_of(rank, world.size) for rank in range(world.size)]
     joined = [[row for own in everyone if i < len(own) for row in own[i]] for i in range(11)]
     torch.testing.assert_close(
-        trained(everyone[world.rank], 3, world.rank), trained(joined, 3, comm=World().comm)
+        trained(everyone[world.rank], 3, world.rank),
+        trained(joined, 3, comm=launch.mpi().COMM_SELF),
     )
 
 
@@ -59,3 +60,23 @@ def test_a_resumed_loop_has_the_same_bits(world, folder, mode):
     trained(batches, 2, world.rank, run=folder, **options)
     resumed = trained(batches, 4, 99, run=folder, **options)
     torch.testing.assert_close(resumed, trained(batches, 4, world.rank, **options), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("mode", ["allreduce", "average", "admm"])
+def test_a_fused_optimiser_under_a_grad_scaler_stands_one_ranks_overflow(world, mode):
+    def weights(fused):
+        torch.manual_seed(0)
+        model, scaler = nn.Linear(300, 1), torch.amp.GradScaler("cpu", 2.0 ** (4 + world.rank))
+        optimizer = torch.optim.SGD(model.parameters(), 0.01, fused=fused)
+        job = hpcml.Distributed(model, optimizer, mode=mode, every=2)
+        for _ in job.epochs(2):
+            for step, rows in enumerate(job.batches(batches_of(world.rank, world.size))):
+                optimizer.zero_grad()
+                errors = model(torch.tensor(X[rows]).float())[:, 0] - torch.tensor(Y[rows]).float()
+                overflow = torch.inf if (world.rank, step) == (1, 3) else 1
+                scaler.scale(errors.square().mean() * overflow).backward()
+                scaler.step(optimizer)
+                scaler.update()
+        return model.weight
+
+    torch.testing.assert_close(weights(fused=True), weights(fused=False))

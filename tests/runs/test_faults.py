@@ -131,21 +131,6 @@ def test_a_stalled_rank_is_named_and_the_job_ends(job):
     job.check()
 
 
-SLOW_RANK = """
-import time
-from hpcml.parallel import launch, watchdog, world
-world = world.World(launch.whole_job())
-def work(until=time.monotonic() + 3):
-    while time.monotonic() < until: pass
-with watchdog.watching_for_stalls(world, 2):
-    world.compute([work] if world.is_root else [])
-"""
-
-
-def test_a_rank_that_is_only_slow_is_no_stall():
-    assert "waited" not in python("-c", SLOW_RANK, ranks=2).stderr
-
-
 FULL_DISK = """
 import resource, sys
 from hpcml.cli import main

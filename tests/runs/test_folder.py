@@ -8,7 +8,7 @@ import pytest
 from hpcml.errors import InputError
 from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.world import World
-from hpcml.runs import on_text
+from hpcml.runs import own_corpus
 from hpcml.runs.snapshots import snapshot_folders
 from tests.helpers import assert_counts_match_topics, fit, write_documents, zipf_documents
 
@@ -48,7 +48,7 @@ def test_the_last_two_snapshots_are_kept_with_all_metrics(train, run):
 def test_a_finished_run_is_left_alone_and_its_text_is_not_read_again(
     train, run, notes, monkeypatch
 ):
-    monkeypatch.delattr(on_text, "build_corpus")
+    monkeypatch.delattr(own_corpus, "build_corpus")
     assert train().snapshot.step == train(sweeps=2).snapshot.step == 3
     assert "nothing to do" in notes.text
 
@@ -123,8 +123,8 @@ def test_an_open_model_outlives_its_snapshot(train, run):
 
 def test_a_newer_format_is_refused(train, run):
     manifest = run / "hpcml-run.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    with pytest.raises(InputError, match="format version 3"):
         SavedTopics(run, World())
 
 

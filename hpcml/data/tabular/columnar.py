@@ -132,6 +132,15 @@ class Columns(NamedSource):
         """The vectors of a .npy file share one map."""
         release_mapped_pages(next(iter(self._vectors.values())))
 
+    def form(self) -> str:
+        """How Arrow's vectors read their `buffers`. A slice of a table has all of the table's."""
+        return str(
+            [
+                (name, str(vector.type), [(chunk.offset, len(chunk)) for chunk in vector.chunks])
+                for name, vector in self._vectors.items()
+            ]
+        )
+
     def buffers(self) -> list[Any]:
         """All the bytes of Arrow's vectors."""
         arrays = [chunk for vector in self._vectors.values() for chunk in vector.chunks]

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -14,7 +15,7 @@ import numpy as np
 import xxhash
 
 from hpcml.data.files import TextFile, plain_name
-from hpcml.data.paths import agreed_paths, check_paths, files_within, share
+from hpcml.data.paths import Stamp, agreed_paths, check_paths, files_within, share
 from hpcml.data.tabular.arrays import ArraySource, Beside
 from hpcml.data.tabular.records import Density, Layout, Records, Source
 from hpcml.data.tabular.settings import FileSettings
@@ -81,6 +82,10 @@ class TableInput:
     sources: Sequence[Source]
     files: Sequence[Path] = ()  # the same on all ranks; without any, each rank has its own data
     arrays: Sequence[Any] = ()  # which are then these
+    form: str = ""  # and this says how their bytes are read: shapes, types, names and slices
+
+    def __post_init__(self) -> None:
+        self._stamps = [Stamp.of(file) for file in self.files]
 
     def own_pieces(self, budget: Budget, world: World, threads: int, row_bytes: int = 0) -> Reading:
         """Collective. This rank's share, in pieces that fit the budget's working space.
@@ -125,12 +130,26 @@ class TableInput:
                 if last not in (-1, index):
                     self.sources[last].release()
                 last = index
-                if index not in layouts:
-                    layouts[index] = self.sources[index].adapted(layout)
-                parse = self.sources[index].read(begin, end, layouts[index])
-                yield partial(lambda parse: then(parse()), parse)
+                with self._unchanged(index):
+                    if index not in layouts:
+                        layouts[index] = self.sources[index].adapted(layout)
+                    parse = self.sources[index].read(begin, end, layouts[index])
+                yield partial(task, index, parse)
+
+        def task(index: int, parse: Callable[[], Records]) -> T:
+            with self._unchanged(index):
+                return then(parse())
 
         return world.ahead(tasks(), threads)
+
+    @contextmanager
+    def _unchanged(self, source: int) -> Iterator[None]:
+        """A change of the source's file, or of its labels' file, outranks any error it causes."""
+        try:
+            yield
+        finally:
+            for stamp in (*self._stamps[source : source + 1], *self._stamps[len(self.sources) :]):
+                stamp.check()
 
     def fingerprint(self, world: World, threads: int) -> str:
         """Collective. Of files, it is the same on any number of ranks."""
@@ -197,10 +216,18 @@ def _from_memory(data: Any, beside: Beside) -> TableInput:
         from hpcml.data.tabular.columnar import from_frame
 
         frame = from_frame(data, beside)
-        return TableInput([frame], arrays=[*buffers, *frame.buffers()])
+        return TableInput(
+            [frame], arrays=[*buffers, *frame.buffers()], form=f"{_form_of(buffers)} {frame.form()}"
+        )
     parts = [data] if isinstance(data, np.ndarray) else [data.indptr, data.indices, data.data]
     source = ArraySource("X", sum(part.nbytes for part in parts) + 1, data, beside)
-    return TableInput([source], arrays=[*buffers, *parts])
+    return TableInput(
+        [source], arrays=[*buffers, *parts], form=f"{_form_of([*buffers, *parts])} {data.shape}"
+    )
+
+
+def _form_of(arrays: list[np.ndarray]) -> str:
+    return str([(array.dtype.str, array.shape) for array in arrays])
 
 
 def _files_of(paths: list[Path], settings: FileSettings) -> list[tuple[Path, str]]:

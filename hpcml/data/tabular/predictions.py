@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from hpcml.data.output import write_in_rank_order
+from hpcml.data.output import shared_folder, write_in_rank_order
 from hpcml.data.tabular.encoding import UNKNOWN_CATEGORIES, Encoding
 from hpcml.data.tabular.inputs import TableInput
 from hpcml.data.tabular.records import Records, tell
@@ -54,7 +54,12 @@ class Predictor(NamedTuple):
         threads, remarks, sizes = resources.usable_threads(None, world), Counter[str](), []
         budget = Budget(memory, world)
         predicted = self._batches(given, id_column, budget, world, threads)
-        with tempfile.SpooledTemporaryFile(min(_SPOOL_MEMORY, budget.working // 4 + 1)) as spool:
+        with (
+            shared_folder(world, path) as folder,
+            tempfile.SpooledTemporaryFile(
+                min(_SPOOL_MEMORY, budget.working // 4 + 1), dir=str(folder)
+            ) as spool,
+        ):
             with world.together():  # a row's number is not known until all ranks have read
                 for records, outputs in predicted:
                     budget.trim()

@@ -20,7 +20,9 @@ from hpcml.parallel.stores import DenseStore
 from hpcml.parallel.table import Table
 from hpcml.parallel.world import World
 from hpcml.plugin.distributed import Distributed
-from hpcml.runs.snapshots import Stream, finish_snapshot, write_arrays
+from hpcml.runs.settings import RunSettings
+from hpcml.runs.snapshots import Stream
+from hpcml.runs.training import train_in
 
 WIDTH = 64  # floats in a word's row
 SYNCED_BYTES = 2 * (4 + 4 * WIDTH)  # of a word between hosts: its key and its row, twice
@@ -60,11 +62,9 @@ def snapshot(world: World, words: int, folder: str) -> float:
     """The seconds in which the ranks save a table."""
     rows = np.ones((Shard(words, world.rank, world.size).size, WIDTH), np.float32)
 
-    def save() -> None:
-        draft, files = write_arrays(Path(folder), {"rows": Stream.of(rows)}, world)
-        world.on_root(lambda: finish_snapshot(draft, {"step": 1, "files": files}, None))
-
-    return _timed(save, world)
+    with train_in(Path(folder), "table", RunSettings(overwrite=True), world) as training:
+        training.check_data("", "", {})
+        return _timed(lambda: training.save(1, lambda: {"rows": Stream.of(rows)}, None), world)
 
 
 def logistic(world: World, rows: int, mode: str, slowness: float, seed: int) -> list[Any]:

@@ -19,7 +19,7 @@ from hpcml import __version__
 from hpcml.errors import InputError, log
 from hpcml.figures.kit.settings import SCALES, FigureSettings
 from hpcml.figures.kit.sources import Sources, digest_of
-from hpcml.kernels.compile import cache_folder
+from hpcml.kernels.compile import cache_folders
 from hpcml.lda.samplers import SAMPLERS, Sampler
 from hpcml.own_classes import import_class
 from hpcml.parallel import launch, resources
@@ -132,7 +132,7 @@ class Lab:
 def history_of(run: Path) -> History:
     opened = Run(run)
     snapshot = opened.snapshot(World())
-    snapshot.release()
+    snapshot.close()
     return History(snapshot.manifest["metrics"]["steps"], opened.manifest["chosen"])
 
 
@@ -142,7 +142,7 @@ def _history(lab: Lab, learner: str, words: tuple[Any, ...], ranks: int) -> Hist
 
 
 def _compiled() -> int:
-    return len(list(cache_folder().rglob("*.nbc")))
+    return sum(1 for folder in cache_folders() for _ in folder.rglob("*.nbc"))
 
 
 def _launcher(ranks: int) -> list[str]:

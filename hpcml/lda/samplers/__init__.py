@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from hpcml.lda.samplers import alias, gibbs, light, sparse, standard
+from hpcml.lda.samplers.checked import Checked
 from hpcml.lda.samplers.hashes import DocumentHashes
 from hpcml.lda.samplers.lists import DocumentLists
 from hpcml.lda.samplers.word import Task
@@ -40,4 +41,4 @@ FORWARD: Sampler = _BuiltIn(DocumentLists, gibbs.sample_forward)
 
 
 def sampler_named(name: str) -> Sampler:
-    return SAMPLERS[name] if name in SAMPLERS else import_class(name, Sampler)()
+    return SAMPLERS[name] if name in SAMPLERS else Checked(name, import_class(name, Sampler)())
