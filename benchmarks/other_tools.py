@@ -15,7 +15,7 @@ from benchmarks.measure import CORES, run
 from hpcml.data.corpus import Chunk
 from hpcml.kernels.ragged import starts_of
 from hpcml.kernels.rows import SparseRows
-from hpcml.lda.inference import Model, perplexity
+from hpcml.lda.analysis.inference import Model, perplexity
 from hpcml.parallel.world import World
 
 BETA = 0.01

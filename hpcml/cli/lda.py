@@ -63,7 +63,7 @@ def topics(run: Path, words: int, memory: int | None) -> None:
 def print_topics(run: Path, words: int, world: "World", memory: int | None = None) -> None:
     import numpy as np
 
-    from hpcml.lda.memory import Footprint
+    from hpcml.lda.analysis.memory import Footprint
     from hpcml.lda.saved import SavedTopics
     from hpcml.parallel.budget import Budget
 
@@ -96,8 +96,8 @@ def infer(
 ) -> None:
     """Write documents' topic shares as CSV."""
     reading = checked(ReadingSettings, options)
-    from hpcml.lda.document_shares import inferred_shares, write_shares
-    from hpcml.lda.memory import reading_within
+    from hpcml.lda.analysis.document_shares import inferred_shares, write_shares
+    from hpcml.lda.analysis.memory import reading_within
     from hpcml.lda.saved import SavedTopics
 
     world = job_world()
@@ -119,9 +119,9 @@ def evaluate(run: Path, inputs: tuple[Path, ...], memory: int | None, **options:
     reading = checked(ReadingSettings, options)
     import numpy as np
 
-    from hpcml.lda.coherence import coherence
-    from hpcml.lda.inference import perplexity
-    from hpcml.lda.memory import reading_within
+    from hpcml.lda.analysis.coherence import coherence
+    from hpcml.lda.analysis.inference import perplexity
+    from hpcml.lda.analysis.memory import reading_within
     from hpcml.lda.saved import SavedTopics
 
     world = job_world()
@@ -160,7 +160,7 @@ def _note_coverage(documents: "NewDocuments", world: "World") -> None:
 @memory_option
 def export(run: Path, name: str, output: Path | None, top: int | None, memory: int | None) -> None:
     """Write the model for another tool, or the training documents' shares as CSV."""
-    from hpcml.lda.export import export
+    from hpcml.lda.formats.export import export
     from hpcml.lda.saved import SavedTopics
 
     world = job_world()
@@ -174,7 +174,7 @@ def export(run: Path, name: str, output: Path | None, top: int | None, memory: i
 @memory_option
 def report(run: Path, output: Path | None, memory: int | None) -> None:
     """Write one self-contained HTML page about the run."""
-    from hpcml.lda.report import write_report
+    from hpcml.lda.analysis.report import write_report
     from hpcml.lda.saved import SavedTopics
 
     world = job_world()

@@ -19,9 +19,9 @@ from hpcml.figures.kit.curves import Curves, Finding, Line, Panel, verdict
 from hpcml.figures.kit.lab import Lab
 from hpcml.figures.kit.network import GIGABIT
 from hpcml.figures.kit.topic_runs import corpus_tokens, sweep_seconds
-from hpcml.lda.job import load_of
-from hpcml.lda.plan import make_plan, model_bytes
 from hpcml.lda.samplers import SAMPLERS
+from hpcml.lda.training.job import load_of
+from hpcml.lda.training.plan import make_plan, model_bytes
 from hpcml.parallel.resources import USABLE_SHARE
 
 HOURS = Panel("47 sweeps", "Gbit/s of each machine's link", "hours", "xy")

@@ -15,8 +15,8 @@ import numpy as np
 from hpcml.figures.kit.curves import Curves, Finding, Line, Panel, verdict
 from hpcml.figures.kit.lab import Lab
 from hpcml.figures.kit.topic_runs import corpus_tokens, lda_words, sweep_cost
-from hpcml.lda.documents import is_held_out
 from hpcml.lda.saved import SavedTopics
+from hpcml.lda.training.documents import is_held_out
 from hpcml.parallel.ownership import owners_of
 from hpcml.parallel.world import World
 from hpcml.runs.own_corpus import corpus_of

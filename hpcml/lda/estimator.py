@@ -11,8 +11,8 @@ from hpcml.data.settings import CorpusSettings
 from hpcml.estimators.base import Parts
 from hpcml.estimators.text import TextEstimator
 from hpcml.kernels.rows import COLUMN, COUNT
-from hpcml.lda.coherence import coherence
-from hpcml.lda.inference import infer, perplexity
+from hpcml.lda.analysis.coherence import coherence
+from hpcml.lda.analysis.inference import infer, perplexity
 from hpcml.lda.saved import SavedTopics
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.train import train

@@ -11,10 +11,10 @@ from hpcml.kernels import ragged
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows, cells_of
 from hpcml.kernels.strings import Strings
-from hpcml.lda.counts import BATCH_CELLS
-from hpcml.lda.documents import is_held_out
-from hpcml.lda.inference import Model
-from hpcml.lda.shares import offer
+from hpcml.lda.analysis.inference import Model
+from hpcml.lda.analysis.shares import offer
+from hpcml.lda.training.counts import BATCH_CELLS
+from hpcml.lda.training.documents import is_held_out
 from hpcml.parallel.resources import cores_per_rank
 from hpcml.parallel.table import SavedShards
 from hpcml.parallel.world import World

@@ -13,14 +13,14 @@ from hpcml.data.inputs import Input
 from hpcml.data.shelf import Shelf
 from hpcml.errors import InputError
 from hpcml.kernels.random import key_of
-from hpcml.lda import clusters
-from hpcml.lda.documents import CHANGING, Assign, Block
-from hpcml.lda.job import Job, with_need_of_training
-from hpcml.lda.learner import LdaLearner
 from hpcml.lda.saved import saved_topics
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.tokens import topic_dtype
-from hpcml.lda.warm_start import warm_start
+from hpcml.lda.training import clusters
+from hpcml.lda.training.documents import CHANGING, Assign, Block
+from hpcml.lda.training.job import Job, with_need_of_training
+from hpcml.lda.training.learner import LdaLearner
+from hpcml.lda.training.warm_start import warm_start
 from hpcml.parallel.exchange import Exchange
 from hpcml.parallel.world import World
 from hpcml.runs import loop

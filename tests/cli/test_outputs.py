@@ -10,7 +10,7 @@ import hpcml as package
 from hpcml.cli import hpcml as command
 from hpcml.data import output
 from hpcml.errors import InputError
-from hpcml.lda import export
+from hpcml.lda.formats import export
 from hpcml.parallel.world import World
 from tests.helpers import hpcml, python
 from tests.test_every_learner import LEARNERS, every_learner

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from hpcml.errors import InputError
-from hpcml.lda.export import export
-from hpcml.lda.learner import LdaLearner
+from hpcml.lda.formats.export import export
 from hpcml.lda.saved import SavedTopics
 from hpcml.lda.settings import EXPORT_FORMATS
+from hpcml.lda.training.learner import LdaLearner
 from hpcml.parallel.world import World
 from tests.data.test_formats import table
 from tests.helpers import fit, read, word_topic_counts, write_documents, zipf_documents

@@ -6,7 +6,7 @@ import pytest
 from hpcml import LDA
 from hpcml.data.corpus import Chunk
 from hpcml.kernels.ragged import starts_of
-from hpcml.lda.inference import infer
+from hpcml.lda.analysis.inference import infer
 from tests.helpers import zipf_documents
 
 

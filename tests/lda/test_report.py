@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from hpcml.lda.report import write_report
+from hpcml.lda.analysis.report import write_report
 from hpcml.parallel.world import World
 from tests.data.test_formats import table
 from tests.helpers import THEMES, fit, hpcml, zipf_documents

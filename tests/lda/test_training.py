@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from hpcml.errors import InputError
-from hpcml.lda import job, plan
 from hpcml.lda.chain import distance_from_posterior, log_joint
-from hpcml.lda.learner import LdaLearner
 from hpcml.lda.samplers import SAMPLERS
+from hpcml.lda.training import job, plan
+from hpcml.lda.training.learner import LdaLearner
 from hpcml.parallel import resources
 from hpcml.parallel.world import World
 from hpcml.runs.own_corpus import corpus_of

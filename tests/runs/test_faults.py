@@ -152,7 +152,8 @@ def test_a_full_disk_leaves_the_last_snapshot(job, rank):
 
 CRASH = """
 from hpcml.cli import main
-from hpcml.lda import learner, samplers
+from hpcml.lda.training import learner
+from hpcml.lda import samplers
 from hpcml.parallel import launch
 if launch.whole_job().rank == 1:
     samplers.SAMPLERS["gibbs"] = samplers.SAMPLERS["gibbs"]._replace(function=lambda *_: 1 / 0)

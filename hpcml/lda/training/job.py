@@ -7,14 +7,14 @@ import numpy as np
 from hpcml.data.corpus import CHUNK_TOKENS, Corpus, CorpusShape
 from hpcml.data.inputs import Input
 from hpcml.errors import InputError
-from hpcml.lda.documents import Documents
-from hpcml.lda.inference import TOKEN_BYTES
-from hpcml.lda.plan import Load, ModelSize, least_budget, make_plan
+from hpcml.lda.analysis.inference import TOKEN_BYTES
 from hpcml.lda.polya import Histogram
 from hpcml.lda.samplers import SAMPLERS, Sampler, sampler_named
 from hpcml.lda.samplers.entries import entry_dtype
 from hpcml.lda.settings import LdaSettings
 from hpcml.lda.tokens import topic_dtype
+from hpcml.lda.training.documents import Documents
+from hpcml.lda.training.plan import Load, ModelSize, least_budget, make_plan
 from hpcml.parallel import resources
 from hpcml.parallel.world import World
 

@@ -19,7 +19,7 @@ from hpcml.kernels import ragged
 from hpcml.kernels.compile import inline, kernel
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows, cells_of
 from hpcml.kernels.tally import Tally
-from hpcml.lda.shares import Shares
+from hpcml.lda.analysis.shares import Shares
 from hpcml.lda.tokens import count_rows
 from hpcml.parallel.world import World
 

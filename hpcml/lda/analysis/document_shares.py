@@ -11,10 +11,10 @@ from hpcml.data.corpus import Chunk, Corpus
 from hpcml.data.output import write_in_rank_order
 from hpcml.kernels.rows import SparseRows
 from hpcml.kernels.tally import Tally
-from hpcml.lda.inference import infer
-from hpcml.lda.memory import BATCH_VALUES
+from hpcml.lda.analysis.inference import infer
+from hpcml.lda.analysis.memory import BATCH_VALUES
+from hpcml.lda.analysis.shares import Shares
 from hpcml.lda.saved import SavedTopics, saved_topics
-from hpcml.lda.shares import Shares
 from hpcml.lda.tokens import count_rows
 from hpcml.parallel.world import World
 

@@ -13,16 +13,16 @@ from hpcml.kernels.ragged import starts_of
 from hpcml.kernels.random import key_of
 from hpcml.kernels.rows import SparseRows
 from hpcml.lda import polya
-from hpcml.lda.counts import Counts
-from hpcml.lda.documents import Assign, Block
-from hpcml.lda.inference import Model, perplexity
-from hpcml.lda.job import Job
-from hpcml.lda.plan import Pace, slices_of
+from hpcml.lda.analysis.inference import Model, perplexity
 from hpcml.lda.polya import Histogram
-from hpcml.lda.priors import Priors
 from hpcml.lda.samplers import FORWARD, Sampler
 from hpcml.lda.samplers.word import Task, topic_vector
 from hpcml.lda.tokens import Tokens, topic_dtype
+from hpcml.lda.training.counts import Counts
+from hpcml.lda.training.documents import Assign, Block
+from hpcml.lda.training.job import Job
+from hpcml.lda.training.plan import Pace, slices_of
+from hpcml.lda.training.priors import Priors
 from hpcml.parallel.exchange import Exchange
 from hpcml.runs.snapshots import Stream, replicated
 

@@ -12,7 +12,7 @@ from hpcml.data.files import TextFile
 from hpcml.errors import InputError
 from hpcml.kernels.rows import SparseRows
 from hpcml.kernels.strings import MISSING, Numbering, Strings
-from hpcml.lda.inference import Model
+from hpcml.lda.analysis.inference import Model
 from hpcml.lda.tokens import topic_dtype
 
 _HEADER = re.compile(r"#doc source pos typeindex type topic\s*\n#alpha : (.*)\n#beta : (.*)")

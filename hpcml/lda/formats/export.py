@@ -13,10 +13,15 @@ from hpcml.data.corpus import Corpus, CorpusShape
 from hpcml.data.output import write_in_rank_order, write_together
 from hpcml.errors import InputError
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows
-from hpcml.lda.counts import BATCH_CELLS
-from hpcml.lda.document_shares import document_counts, in_batches, training_shares, write_shares
-from hpcml.lda.memory import Footprint
+from hpcml.lda.analysis.document_shares import (
+    document_counts,
+    in_batches,
+    training_shares,
+    write_shares,
+)
+from hpcml.lda.analysis.memory import Footprint
 from hpcml.lda.saved import SavedTopics
+from hpcml.lda.training.counts import BATCH_CELLS
 from hpcml.parallel.budget import Budget
 from hpcml.parallel.world import World
 from hpcml.runs.own_corpus import corpus_of

@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcml.data.corpus import CHUNK_TOKENS, CorpusShape
 from hpcml.data.settings import ReadingSettings
-from hpcml.lda.inference import TOKEN_BYTES
+from hpcml.lda.analysis.inference import TOKEN_BYTES
 from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.budget import Budget
 from hpcml.parallel.resources import FIXED_BYTES

@@ -11,11 +11,11 @@ from hpcml.data.corpus import Corpus
 from hpcml.data.output import write_in_rank_order
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.rows import COLUMN, COUNT, SparseRows, cells_of
-from hpcml.lda.coherence import coherence
-from hpcml.lda.document_shares import document_counts
-from hpcml.lda.memory import Footprint
+from hpcml.lda.analysis.coherence import coherence
+from hpcml.lda.analysis.document_shares import document_counts
+from hpcml.lda.analysis.memory import Footprint
+from hpcml.lda.analysis.shares import offer
 from hpcml.lda.saved import SavedTopics
-from hpcml.lda.shares import offer
 from hpcml.parallel.budget import Budget
 from hpcml.parallel.world import World
 from hpcml.runs.own_corpus import corpus_of

@@ -19,13 +19,14 @@ from hpcml.kernels.compile import kernel
 from hpcml.kernels.random import below, bits, key_of, uniform
 from hpcml.kernels.rows import COLUMN, SparseRows, cells_of
 from hpcml.kernels.strings import MISSING, Numbering
-from hpcml.lda import inference, mallet_state
-from hpcml.lda.documents import Assign
-from hpcml.lda.inference import Factors, Model
-from hpcml.lda.job import Job
+from hpcml.lda.analysis import inference
+from hpcml.lda.analysis.inference import Factors, Model
+from hpcml.lda.analysis.shares import Shares
+from hpcml.lda.formats import mallet_state
 from hpcml.lda.saved import SavedTopics, saved_topics
-from hpcml.lda.shares import Shares
 from hpcml.lda.tokens import topic_dtype
+from hpcml.lda.training.documents import Assign
+from hpcml.lda.training.job import Job
 from hpcml.parallel.world import World
 
 

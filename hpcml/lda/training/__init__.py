@@ -1,0 +1,1 @@
+"""Fitting the model: the plan, the starts, the sweep and the priors."""
