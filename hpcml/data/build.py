@@ -12,6 +12,7 @@ import numpy as np
 from hpcml.data import corpus
 from hpcml.data.build_memory import MeasuredReading
 from hpcml.data.corpus import Corpus
+from hpcml.data.corpus_writer import Sizes, write_corpus
 from hpcml.data.inputs import Input
 from hpcml.data.output import check_apart, replacing, shared_folder
 from hpcml.data.vocabulary import Combiner, Sieve, Vocabulary, WordCounts, reduce_counts
@@ -32,6 +33,8 @@ class _Part:
         self._given, self._spool = given, spool
         self._batches: list[tuple[int, bool, bool]] = []  # the source, has ids, and is open
         self.documents: Counter[int] = Counter()  # by source
+        self._numbered: Counter[int] = Counter()  # those of them that came without an id
+        self._id_bytes = 0  # of the others
         self._combiner = Combiner()
 
     def read(self, reading: MeasuredReading, world: World) -> None:
@@ -40,22 +43,36 @@ class _Part:
             ended = len(batch.lengths) - batch.is_open
             self.documents[index] += ended
             self._batches.append((index, batch.ids is not None, batch.is_open))
-            for array in (batch.lengths, batch.tokens, *Strings.of((batch.ids or ())[:ended])):
+            ids = Strings.of((batch.ids or ())[:ended])
+            self._numbered[index] += ended * (batch.ids is None)
+            self._id_bytes += len(ids.data)
+            for array in (batch.lengths, batch.tokens, *ids):
                 np.save(self._spool, array, allow_pickle=False)
 
     def counts(self, words: Strings, rank: int) -> WordCounts:
         return self._combiner.counts(words, rank)
 
+    def id_bytes(self, before: Counter[int]) -> int:
+        """Of all the ids that `batches` gives."""
+        size = self._id_bytes
+        for index, count in self._numbered.items():
+            last, prefix = before[index] + count, Strings.of([self._prefix(index)])
+            # A number has a digit for each power of ten that it reaches.
+            digits = sum(min(max(last - 10**power + 1, 0), count) for power in range(19))
+            size += count * len(prefix.data) + digits
+        return size
+
+    def _prefix(self, source: int) -> str:
+        return f"{self._given.sources[source].name}:" if len(self._given.sources) > 1 else ""
+
     def batches(self, word_ids: np.ndarray, before: Counter[int]) -> Iterator[Any]:
-        """For `append_documents`. Earlier ranks have read `before` documents of each source."""
+        """For `write_corpus`. Earlier ranks have read `before` documents of each source."""
         self._spool.seek(0)
         for index, has_ids, is_open in self._batches:
             lengths, tokens, *ids = (np.load(self._spool) for _ in range(4))
             ended = len(lengths) - is_open
             if not has_ids:
-                prefix = (
-                    f"{self._given.sources[index].name}:" if len(self._given.sources) > 1 else ""
-                )
+                prefix = self._prefix(index)
                 rows = range(before[index] + 1, before[index] + ended + 1)
                 ids = list(Strings.of(f"{prefix}{row}" for row in rows))
             before[index] += ended
@@ -110,10 +127,11 @@ def _build(given: Input, path: Path, world: World, memory: Any, allow_empty: boo
                 )
         about: dict[str, Any] = {"settings": given.settings.fixed(), "dropped": vocabulary.dropped}
         about["words_were_given"] = given.words is not None
-        world.on_root(lambda: corpus.create_corpus(draft, *vocabulary[:2], about))
         word_ids = Numbering(vocabulary.words).find(local.words.spans())
         before = sum(documents[: world.rank], Counter[int]())
-        world.in_turn(lambda: corpus.append_documents(draft, part.batches(word_ids, before)))
+        tokens = int(local.tokens[word_ids != MISSING].sum())
+        sizes = Sizes(part.documents.total(), tokens, part.id_bytes(before))
+        write_corpus(draft, *vocabulary[:2], about, sizes, part.batches(word_ids, before), world)
 
 
 def _check_limits(vocabulary: Vocabulary, longest: int) -> None:

@@ -1,7 +1,6 @@
 """The corpus file: all documents' word ids in one HDF5 array. docs/formats.md gives the layout."""
 
 import json
-import zlib
 from bisect import bisect_left
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +9,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from hpcml import signals
-from hpcml.data.hdf5 import checksum_of, writing_hdf5
+from hpcml.data.hdf5 import checksum_of
 from hpcml.errors import InputError
 from hpcml.kernels import ragged
 from hpcml.kernels.strings import Strings
@@ -21,7 +19,7 @@ MAX_DOCUMENT_TOKENS = 2**30
 MAX_WORD_TOKENS = 2**31 - 1
 CHUNK_TOKENS = 2**19
 
-_DTYPES = {
+DTYPES = {
     "documents/starts": np.int64,
     "documents/tokens": np.int32,
     "ids/starts": np.int64,
@@ -78,7 +76,7 @@ class Corpus:
         try:
             self._file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
             self._check_format()
-            self._arrays = {name: self._file[name] for name in _DTYPES}
+            self._arrays = {name: self._file[name] for name in DTYPES}
             self.about: dict[str, Any] = json.loads(self._file.attrs["about"])
             checksums = [int(array.attrs["crc32"]) for array in self._arrays.values()]
         except (OSError, KeyError) as error:
@@ -177,42 +175,3 @@ class Corpus:
 
     def _damaged(self, cause: str) -> InputError:
         return InputError(f"{self.path} is missing or damaged ({cause}). Build or copy it again.")
-
-
-def create_corpus(path: Path, words: Strings, counts: np.ndarray, about: dict[str, Any]) -> None:
-    """A corpus file with its vocabulary, and as yet no documents."""
-    with writing_hdf5(path) as file:
-        file.attrs.update(format=FORMAT, version=VERSION, about=json.dumps(about))
-        for name, dtype in _DTYPES.items():
-            chunk = 2**16 if name == "documents/tokens" else 2**12
-            file.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(chunk,))
-            file[name].attrs["crc32"] = 0
-            if name.endswith("/starts"):
-                _append(file[name], np.zeros(1, dtype))
-        _append_ragged(file["vocabulary"], "utf8", *words)
-        _append(file["vocabulary/counts"], counts)
-
-
-def append_documents(path: Path, batches: Iterator[tuple[Strings, np.ndarray, np.ndarray]]) -> None:
-    """Each batch holds ids, the documents' starts, and their word ids.
-
-    Word ids beyond the last start belong to a document that a later batch ends.
-    """
-    with writing_hdf5(path) as file:
-        for ids, starts, words in batches:
-            with signals.immediate():  # between HDF5's calls, a signal does no harm
-                signals.check()
-            _append_ragged(file["ids"], "utf8", *ids)
-            _append_ragged(file["documents"], "tokens", starts, words)
-
-
-def _append_ragged(group: h5py.Group, name: str, starts: np.ndarray, data: np.ndarray) -> None:
-    _append(group["starts"], starts[1:] + len(group[name]))
-    _append(group[name], data)
-
-
-def _append(array: h5py.Dataset, values: np.ndarray) -> None:
-    end = len(array)
-    array.resize((end + len(values),))
-    array[end:] = values
-    array.attrs.modify("crc32", zlib.crc32(values.data, int(array.attrs["crc32"])))

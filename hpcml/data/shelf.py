@@ -45,12 +45,12 @@ class Shelf(Generic[Block]):
         self._disk = ThreadPoolExecutor(1)  # so a block is written before the next is read
         self._writes: list[Future[None]] = []
 
-    def put(self, index: int, block: Block) -> None:
-        """The caller may build one further block at a time."""
+    def put(self, index: int, block: Block, width: int = 1) -> None:
+        """The caller may build `width` further blocks at a time."""
         self._loaded[index] = ready = Future[Block]()
         ready.set_result(block)
         self._changed.add(index)
-        if index >= self._residents(1):
+        if index >= self._residents(width):
             self._put_away(index)
             self._await([])
 

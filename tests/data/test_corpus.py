@@ -1,15 +1,19 @@
 import gzip
 import json
+import zlib
 from contextlib import closing
 
 import h5py
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pyarrow import parquet
 
 from hpcml.data.build import build_corpus
 from hpcml.data.corpus import Corpus
+from hpcml.data.corpus_writer import joined_checksum
 from hpcml.data.inputs import find_input
 from hpcml.data.settings import CorpusSettings
 from hpcml.errors import InputError
@@ -103,3 +107,10 @@ def test_a_foreign_or_damaged_corpus_is_refused(tmp_path, damage, message):
         damage(file)
     with pytest.raises(InputError, match=message), closing(Corpus(tmp_path / "c.h5")) as corpus:
         contents(corpus)
+
+
+@given(st.binary(), st.binary(), st.integers(0, 10**5))
+def test_checksums_are_joined_as_their_bytes_are(first, second, repeats):
+    second *= repeats
+    joined = joined_checksum(zlib.crc32(first), zlib.crc32(second), len(second))
+    assert joined == zlib.crc32(first + second)
