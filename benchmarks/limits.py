@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import BIN, row, run, run_hpcml, table_head, train
-from hpcml.data.corpus import append_documents, create_corpus
+from hpcml.data.corpus_writer import Sizes, write_corpus
 from hpcml.kernels.strings import Strings
 from hpcml.lda.saved import SavedTopics
 from hpcml.parallel.world import World
@@ -53,9 +53,10 @@ def _many_words(folder: Path) -> Iterator[tuple]:
 def _many_tokens(folder: Path) -> Iterator[tuple]:
     words, batches, corpus = np.arange(10**7, dtype=np.int32) % 1000, 216, folder / "tokens.h5"
     about = {"settings": {"pretokenized": True}, "dropped": {}, "words_were_given": True}
-    create_corpus(corpus, Strings.of(map(str, range(1000))), batches * np.bincount(words), about)
+    vocabulary = Strings.of(map(str, range(1000))), batches * np.bincount(words)
     batch = Strings.of([""] * 20_000), np.arange(0, 10**7 + 1, 500), words
-    append_documents(corpus, iter([batch] * batches))
+    sizes = Sizes(20_000 * batches, len(words) * batches, 0)
+    write_corpus(corpus, *vocabulary, about, sizes, [batch] * batches, World())
     options = [
         "--topics",
         1,

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from hpcml.kernels.compile import kernel
 from hpcml.kernels.vector import keep_rolled
+
+_ROW_WORK = 4
 
 
 def starts_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
@@ -37,6 +40,13 @@ def batches(starts: np.ndarray, size: int) -> Iterator[tuple[int, int]]:
         last = min(max(fitting, first + 1), first + size)
         yield first, last
         first = last
+
+
+def even_ranges(starts: np.ndarray, n: int) -> list[tuple[int, int]]:
+    """At most n ranges of whole rows that are equal work, where a row itself costs a few items."""
+    work = starts - starts[0] + _ROW_WORK * np.arange(len(starts))
+    cuts = np.searchsorted(work, np.arange(1, n) * (work[-1] / n)).tolist()
+    return list(pairwise(sorted({0, *cuts, len(starts) - 1}))) or [(0, 0)]
 
 
 def _as_integers(array: np.ndarray) -> np.ndarray:

@@ -43,6 +43,11 @@ class SparseRows(NamedTuple):
     def take(self, rows: np.ndarray) -> "SparseRows":
         return SparseRows(*ragged.take(self.starts, self.cells, rows))
 
+    def part(self, first: int, last: int) -> "SparseRows":
+        """Consecutive rows, without a copy of their cells."""
+        starts = self.starts[first : last + 1]
+        return SparseRows(starts - starts[0], self.cells[starts[0] : starts[-1]])
+
     def size(self) -> int:
         return len(self.cells)
 

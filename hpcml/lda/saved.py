@@ -16,9 +16,9 @@ from hpcml.lda.analysis.shares import offer
 from hpcml.lda.training.counts import BATCH_CELLS
 from hpcml.lda.training.documents import is_held_out
 from hpcml.parallel.resources import cores_per_rank
-from hpcml.parallel.table import SavedShards
 from hpcml.parallel.world import World
 from hpcml.runs.on_text import SavedOfText
+from hpcml.runs.shards import SavedShards
 from hpcml.runs.snapshots import Snapshot
 
 MAX_TOP_CELLS = 2**28  # topics x words in a list of top words
@@ -37,9 +37,7 @@ class SavedTopics(SavedOfText):
         super()._read(snapshot)
         self.alpha, self.totals = snapshot.read("alpha"), snapshot.read("totals")
         self.beta, self.n_topics = float(snapshot.read("beta")[0]), len(self.alpha)
-        names = "word_starts", "word_cells"
-        parts = [SparseRows(*snapshot.mapped(rank, names)) for rank in range(snapshot.ranks)]
-        self._shards = SavedShards(parts, len(self.word_counts))
+        self._shards = SavedShards(snapshot, SparseRows, ("word_starts", "word_cells")).open_all()
 
     def model(self) -> Model:
         return Model(

@@ -22,9 +22,8 @@ EXPORT_FORMATS = (
 class LdaSettings(SyncSettings):
     topics: int = setting(10, int, "The number of topics.", low=1, high=MAX_TOPICS, fixed=True)
     sweeps: int = setting(200, int, "Passes over the corpus.", low=1)
-    threads: int = setting(1, int, "Sampling threads for each rank.", low=1, high=1024)
     scratch: str | None = setting(
-        None, str, "For blocks that do not fit in memory. [default: the run]", metavar="DIR"
+        None, str, "For what does not fit in memory. [default: the run]", metavar="DIR"
     )
     alpha: float | None = setting(
         None,

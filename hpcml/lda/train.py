@@ -1,7 +1,8 @@
 """Training from start to end: what the command line and the estimator both call."""
 
 import os
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from hpcml.lda.training import clusters
 from hpcml.lda.training.documents import CHANGING, Assign, Block
 from hpcml.lda.training.job import Job, with_need_of_training
 from hpcml.lda.training.learner import LdaLearner
+from hpcml.lda.training.replica import RowStorage
 from hpcml.lda.training.warm_start import warm_start
 from hpcml.parallel.exchange import Exchange
 from hpcml.parallel.world import World
@@ -43,10 +45,12 @@ def train(given: Input, run: Path, settings: LdaSettings, world: World) -> loop.
             world.note(
                 f"Each rank keeps its {job.plan.blocks} blocks of documents under {scratch}."
             )
-        with closing(
-            Shelf[Block](job.plan.blocks, job.plan.capacity, scratch, world, CHANGING)
-        ) as shelf:
-            start = partial(start_learner, job, shelf, run, training.resumed)
+        with ExitStack() as stack:
+            shelf = Shelf[Block](job.plan.blocks, job.plan.capacity, scratch, world, CHANGING)
+            stack.callback(shelf.close)
+            storage = RowStorage(job.plan.copy_bytes, scratch, stack, world, job.threads)
+            learner = partial(LdaLearner, job, shelf, storage)
+            start = partial(start_learner, job, learner, run, training.resumed)
             return loop.train(start, settings.sweeps, training, settings, world, settings)
 
 
@@ -61,9 +65,13 @@ def _check_init(settings: LdaSettings, run: Path) -> None:
 
 
 def start_learner(
-    job: Job, shelf: Shelf[Block], run: Path, resumed: Snapshot | None, exchange: Exchange
+    job: Job,
+    make: Callable[[Exchange], LdaLearner],
+    run: Path,
+    resumed: Snapshot | None,
+    exchange: Exchange,
 ) -> LdaLearner:
-    settings, learner = job.settings, LdaLearner(job, shelf, exchange)
+    settings, learner = job.settings, make(exchange)
     if resumed:
         learner.priors.adopt(resumed.read("alpha"), float(resumed.read("beta")[0]))
         learner.lay_out(partial(saved_topics, resumed))
@@ -92,8 +100,7 @@ def _clustered_topics(job: Job, learner: LdaLearner, exchange: Exchange) -> Assi
     documents = int(job.lengths.repeats[job.lengths.counts > 0].sum())
     start = clusters.Clusters(job.word_counts, documents, job.settings.topics, job.settings.seed)
     for _ in range(clusters.ROUNDS):
-        for part in job.parts:
-            learner.count(*exchange.world.compute([partial(part.lay_out_tokens, start.topics)]))
+        learner.count(start.topics)
         exchange.settle()
         start.revise(learner.counts.owned(), learner.counts.totals.get(), exchange.world)
         learner.counts.clear()

@@ -1,5 +1,7 @@
 """The staleness bound, and how ranks that run apart agree on a step at which to meet."""
 
+import heapq
+import itertools
 import math
 from collections import Counter
 
@@ -24,8 +26,10 @@ class Clock:
         # The rest is the keeper's.
         self._slowest = self._furthest = self._meeting = step
         self._finished: Counter[int] = Counter()
-        self._retired: list[int] = []  # each such rank's last step
-        self._held: list[tuple[int, Respond]] = []
+        self._retired = Counter[int]()  # ranks, by their last step
+        self._gone = 0  # retired ranks whose last step the slowest has passed
+        self._held: list[tuple[int, int, Respond]] = []  # a heap, by step and then by arrival
+        self._arrivals = itertools.count()
         self._subject = exchange.serve(self._on_report)
 
     def tick(self, call_meeting: bool = False) -> bool:
@@ -45,7 +49,7 @@ class Clock:
 
     def _on_report(self, report: Arrays, respond: Respond) -> None:
         if len(report[0]) == 1:
-            self._retired.append(int(report[0][0]))
+            self._retired[max(int(report[0][0]), self._slowest)] += 1
             respond(())
             self._release()
             return
@@ -53,22 +57,17 @@ class Clock:
         if calls_meeting and self._meeting < step:
             self._meeting = max(self._furthest, step)  # the first that no rank has been let past
         self._finished[step] += 1
-        self._held.append((step, respond))
+        heapq.heappush(self._held, (step, next(self._arrivals), respond))
         self._release()
 
     def _release(self) -> None:
         while finished := self._finished[self._slowest + 1]:
-            if (
-                finished + sum(last <= self._slowest for last in self._retired)
-                < self._exchange.world.size
-            ):
+            self._gone += self._retired.pop(self._slowest, 0)
+            if finished + self._gone < self._exchange.world.size:
                 break
             self._slowest += 1
             del self._finished[self._slowest]
-        held, self._held = self._held, []
-        for step, respond in held:
-            if step - self._slowest > self._staleness:
-                self._held.append((step, respond))
-            else:
-                self._furthest = max(self._furthest, step + 1)
-                respond([np.array([self._meeting])])
+        while self._held and self._held[0][0] - self._slowest <= self._staleness:
+            step, _, respond = heapq.heappop(self._held)
+            self._furthest = max(self._furthest, step + 1)
+            respond([np.array([self._meeting])])

@@ -1,13 +1,13 @@
 """Requests and answers between ranks, with at most r peers being asked at a time.
 
 Talking to all P peers at once would leave each connection 1/P of the link. Every request is
-answered, so a slow rank holds back those who write to it, and nothing piles up there.
+answered, so a slow rank holds back those who write to it, and nothing piles up there. The
+requests that are ready for one peer travel as one message, and so do their answers.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ Arrays = Sequence[np.ndarray]
 Respond = Callable[[Arrays], None]
 Handler = Callable[[Arrays, Respond], None]
 
-_ANSWER = -1
+_REQUESTS, _ANSWERS = 0, -1  # the subjects of messages
 
 
 class Answer:
@@ -40,14 +40,16 @@ class _Request(NamedTuple):
 
 
 class Exchange:
-    """A peer handles one rank's requests in the order made, and must answer them in that order."""
+    """A peer handles one rank's requests in the order made."""
 
     def __init__(self, world: World, peers: int, transport: Transport, schedule: Schedule) -> None:
         self.world, self._peers, self._transport = world, peers, transport
         self._schedule = schedule
         self._handlers: list[Handler] = []
         self._queued: dict[int, list[_Request]] = {}
-        self._asked: dict[int, deque[Answer]] = {}
+        self._asked: dict[int, deque[list[Answer]]] = {}
+        self._answering: dict[int, deque[list[Answer]]] = {}
+        self._writes: deque[Answer] = deque()
 
     def serve(self, handler: Handler) -> int:
         """Collective. Returns the subject under which ranks can ask `handler` on one another."""
@@ -55,13 +57,17 @@ class Exchange:
         self.world.barrier()
         return len(self._handlers) - 1
 
-    def ask(self, peer: int, subject: int, arrays: Arrays) -> Answer:
-        """Queue a request, to leave at the next `progress`. One to this rank is handled now."""
+    def ask(self, peer: int, subject: int, arrays: Arrays, writes: bool = True) -> Answer:
+        """Queue a request, to leave at the next `progress`. One to this rank is handled now.
+
+        Without `writes` it changes nothing, so `flush` does not wait for it.
+        """
         answer = Answer()
         if peer == self.world.rank:
             self._handlers[subject](arrays, answer.fill)
         else:
             self._queued.setdefault(peer, []).append(_Request(subject, arrays, answer))
+            self._writes += [answer] * writes
         return answer
 
     def collect(self, answers: Sequence[Answer]) -> list[Arrays]:
@@ -69,22 +75,22 @@ class Exchange:
         return [answer.arrays or () for answer in answers]
 
     def flush(self) -> None:
-        """Wait until all of this rank's requests have been answered."""
-        self.world.wait(lambda: not (self._queued or self._asked))
+        """Wait until all of this rank's writes have been answered."""
+        self.world.wait(lambda: not self._has_writes_under_way())
 
     def settle(self) -> None:
         """Collective. Wait until all ranks' requests have been answered."""
-        self.flush()
+        self.world.wait(lambda: not (self._queued or self._asked))
         self.world.barrier()
 
     def progress(self) -> bool:
         for source, subject, arrays in self._transport.receive():
-            if subject == _ANSWER:
-                self._asked[source].popleft().fill(arrays)
-                if not self._asked[source]:
-                    del self._asked[source]
+            if subject == _ANSWERS:
+                self._take_answers(source, arrays)
             else:
-                self._handlers[subject](arrays, partial(self._transport.send, source, _ANSWER))
+                self._handle(source, arrays)
+        for source in list(self._answering):
+            self._send_answers(source)
         for peer in [peer for peer in self._asked if peer in self._queued]:
             self._send_queued(peer)
         while self._queued and len(self._asked) < self._peers:
@@ -93,10 +99,51 @@ class Exchange:
             self._send_queued(peer)
         return self._transport.busy
 
+    def _has_writes_under_way(self) -> bool:
+        while self._writes and self._writes[0].arrays is not None:
+            self._writes.popleft()
+        return bool(self._writes)
+
     def _send_queued(self, peer: int) -> None:
-        for subject, arrays, answer in self._queued.pop(peer):
-            self._transport.send(peer, subject, arrays)
-            self._asked.setdefault(peer, deque()).append(answer)
+        requests = self._queued.pop(peer)
+        self._transport.send(peer, _REQUESTS, _joined([each[:2] for each in requests]))
+        self._asked.setdefault(peer, deque()).append([each.answer for each in requests])
+
+    def _handle(self, source: int, arrays: Arrays) -> None:
+        answers = []
+        for subject, request in _parted(arrays):
+            answers.append(answer := Answer())
+            self._handlers[subject](request, answer.fill)
+        self._answering.setdefault(source, deque()).append(answers)
+
+    def _send_answers(self, source: int) -> None:
+        """A handler may answer later, as the clock does, and the peer's later answers then wait."""
+        queue = self._answering[source]
+        while queue and all(answer.arrays is not None for answer in queue[0]):
+            parts = [(_ANSWERS, answer.arrays or ()) for answer in queue.popleft()]
+            self._transport.send(source, _ANSWERS, _joined(parts))
+        if not queue:
+            del self._answering[source]
+
+    def _take_answers(self, source: int, arrays: Arrays) -> None:
+        for answer, (_, part) in zip(self._asked[source].popleft(), _parted(arrays), strict=True):
+            answer.fill(part)
+        if not self._asked[source]:
+            del self._asked[source]
+        self._has_writes_under_way()  # so that those that are done do not pile up
+
+
+def _joined(parts: Sequence[tuple[int, Arrays]]) -> Arrays:
+    """Each part's subject and its number of arrays, and then all the arrays."""
+    index = np.array([(subject, len(arrays)) for subject, arrays in parts], np.int32)
+    return [index, *(array for _, arrays in parts for array in arrays)]
+
+
+def _parted(joined: Arrays) -> Iterator[tuple[int, Arrays]]:
+    end = 1
+    for subject, count in joined[0].tolist():
+        yield subject, joined[end : end + count]
+        end += count
 
 
 @contextmanager

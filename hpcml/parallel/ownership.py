@@ -1,42 +1,62 @@
 """Which rank owns which row.
 
-Word ids are sorted by frequency, so contiguous ranges would overload rank 0. Keys are dealt into
-buckets instead, and a bucket's owner is the rank with the lowest hash(bucket, rank).
+Word ids are sorted by frequency, so contiguous ranges would overload rank 0. Keys are dealt
+instead: each lap of P consecutive keys gives one to every rank, from the rank that the lap's hash
+names. So the shares are equal, and keys in any regular pattern are spread too.
 """
 
-from functools import cache
+from typing import Any
 
 import numpy as np
+from numpy import uint64
 
-from hpcml.kernels.compile import kernel
-from hpcml.kernels.random import key_of
-
-BUCKETS = 2**14
+from hpcml.kernels.compile import inline, kernel
+from hpcml.kernels.random import below, bits
 
 
-@cache
-def _bucket_owners(ranks: int) -> np.ndarray:
-    buckets = np.arange(BUCKETS)
-    lowest, owners = key_of(0, buckets), np.zeros(BUCKETS, np.uint32)
-    for rank in range(1, ranks):
-        hashes = key_of(rank, buckets)
-        owners[hashes < lowest] = rank
-        lowest = np.minimum(hashes, lowest)
-    return owners
+@inline
+def _first_owner(lap: Any, ranks: Any) -> Any:
+    return uint64(below(bits(uint64(0), lap), ranks))
+
+
+@kernel
+def _find_owners(keys: np.ndarray, ranks: int, owners: np.ndarray) -> None:
+    for i in range(len(keys)):
+        lap, place = divmod(uint64(keys[i]), uint64(ranks))
+        owner = place + _first_owner(lap, ranks)
+        owners[i] = owner - uint64(ranks) * uint64(owner >= uint64(ranks))
+
+
+@kernel
+def _find_keys(laps: np.ndarray, rank: int, ranks: int, keys: np.ndarray) -> None:
+    for i in range(len(laps)):
+        place = rank - np.int64(_first_owner(uint64(laps[i]), ranks))
+        keys[i] = laps[i] * ranks + place + ranks * (place < 0)
 
 
 def owners_of(keys: np.ndarray, ranks: int) -> np.ndarray:
-    return _bucket_owners(ranks)[keys & (BUCKETS - 1)]
+    owners = np.empty(len(keys), np.uint32)
+    _find_owners(_as_keys(keys), ranks, owners)
+    return owners
 
 
 def group_by_owner(keys: np.ndarray, ranks: int) -> dict[int, np.ndarray]:
     """For each rank that owns any of `keys`, their ascending positions in `keys`."""
     if ranks == 1:
         return {0: np.arange(len(keys))} if len(keys) else {}
-    order, ends = np.empty(len(keys), np.int64), np.zeros(ranks + 1, np.int64)
-    _sort_by_owner(_as_keys(keys), _bucket_owners(ranks), ends, order)
-    groups = np.split(order, ends[: ranks - 1])
-    return {owner: positions for owner, positions in enumerate(groups) if len(positions)}
+    return positions_by_rank(owners_of(keys, ranks), ranks)
+
+
+def positions_by_rank(owners: np.ndarray, ranks: int) -> dict[int, np.ndarray]:
+    """For each rank that is among `owners`, its ascending positions there."""
+    order, ends = np.empty(len(owners), np.int64), np.zeros(ranks + 1, np.int64)
+    _sort_by_owner(owners, ends, order)
+    bounds = [0, *ends[:ranks].tolist()]
+    return {
+        rank: order[bounds[rank] : bounds[rank + 1]]
+        for rank in range(ranks)
+        if bounds[rank] < bounds[rank + 1]
+    }
 
 
 def _as_keys(keys: np.ndarray) -> np.ndarray:
@@ -44,17 +64,14 @@ def _as_keys(keys: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _sort_by_owner(
-    keys: np.ndarray, owners: np.ndarray, ends: np.ndarray, order: np.ndarray
-) -> None:
-    for key in keys:
-        ends[owners[np.uint64(key & BUCKETS - 1)] + np.uint64(1)] += 1
+def _sort_by_owner(owners: np.ndarray, ends: np.ndarray, order: np.ndarray) -> None:
+    for owner in owners:
+        ends[owner + uint64(1)] += 1
     for rank in range(1, len(ends)):
         ends[rank] += ends[rank - 1]
-    for position in range(len(keys)):
-        owner = owners[np.uint64(keys[position] & BUCKETS - 1)]
-        order[np.uint64(ends[owner])] = position
-        ends[owner] += 1
+    for position in range(len(owners)):
+        order[uint64(ends[owners[position]])] = position
+        ends[owners[position]] += 1
 
 
 def shares_of(whole: range, n: int) -> list[range]:
@@ -66,26 +83,17 @@ class Shard:
     """One rank's share of the keys 0 to n_keys - 1, numbered from 0 in ascending order."""
 
     def __init__(self, n_keys: int, rank: int, ranks: int) -> None:
-        owned = _bucket_owners(ranks) == rank
-        self._buckets, self._places = np.flatnonzero(owned), np.cumsum(owned) - 1
-        laps, rest = divmod(n_keys, BUCKETS)
-        self.size = laps * len(self._buckets) + int(owned[:rest].sum())
+        self._rank, self._ranks = rank, ranks
+        whole_laps = n_keys // ranks
+        self.size = whole_laps + int(self.keys_of(np.array([whole_laps]))[0] < n_keys)
 
     def keys(self) -> np.ndarray:
         return self.keys_of(np.arange(self.size))
 
     def keys_of(self, rows: np.ndarray) -> np.ndarray:
-        laps, places = np.divmod(rows, max(len(self._buckets), 1))
-        return laps * BUCKETS + self._buckets[places]
+        keys = np.empty(len(rows), np.int64)
+        _find_keys(_as_keys(rows), self._rank, self._ranks, keys)
+        return keys
 
     def rows_of(self, keys: np.ndarray) -> np.ndarray:
-        rows = np.empty(len(keys), np.int64)
-        _find_rows(_as_keys(keys), self._places, len(self._buckets), rows)
-        return rows
-
-
-@kernel
-def _find_rows(keys: np.ndarray, places: np.ndarray, buckets: int, rows: np.ndarray) -> None:
-    for i in range(len(keys)):
-        lap, bucket = divmod(np.uint64(keys[i]), np.uint64(BUCKETS))
-        rows[i] = np.int64(lap) * buckets + places[bucket]
+        return np.floor_divide(keys, self._ranks, dtype=np.int64)

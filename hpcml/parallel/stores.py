@@ -12,7 +12,8 @@ from hpcml.kernels.rows import COLUMN, COUNT, DenseRows, SparseRows, append_cell
 from hpcml.kernels.vector import aligned_zeros, keep_rolled
 from hpcml.parallel.world import run_on_threads
 
-_ROWS_TOGETHER = 32  # so that threads seldom share a cache line
+_ROWS_TOGETHER = 16  # so that threads seldom share a cache line
+THREADED_CELLS = 2**16  # fewer are done before other threads would wake
 
 
 class Store(Protocol):
@@ -91,13 +92,18 @@ class CountStore:
         self._pool.sizes[:] = self._pool.numbers[:] = 0
 
     def read(self, rows: np.ndarray) -> SparseRows:
-        out = SparseRows.with_room(len(rows), int(self.sizes[rows].sum()) + 1)
-        _read(self._pool, rows, out)
-        return out.trimmed()
+        starts = ragged.starts_of(self.sizes[rows])
+        out = SparseRows(starts, np.empty((starts[-1], 2), np.int32))
+        ranges = ragged.even_ranges(starts, self._threads_for(out))
+        run_on_threads([partial(_read, self._pool, rows, out, *each) for each in ranges])
+        return out
+
+    def _threads_for(self, rows: SparseRows) -> int:
+        return len(self._merged) if rows.size() >= THREADED_CELLS else 1
 
     def add(self, rows: np.ndarray, deltas: SparseRows) -> None:
-        parts = len(self._merged)
-        tasks = [partial(_add, self._pool, rows, deltas, self._merged, i) for i in range(parts)]
+        spaces = self._merged[: self._threads_for(deltas)]
+        tasks = [partial(_add, self._pool, rows, deltas, spaces, i) for i in range(len(spaces))]
         if not all(run_on_threads(tasks)):
             raise OverflowError("a row of counts has more cells than its stated sum allows")
 
@@ -108,18 +114,17 @@ def _room_of(pool: _Pool, row: int) -> np.ndarray:
 
 
 @kernel
-def _read(pool: _Pool, rows: np.ndarray, out: SparseRows) -> None:
-    end = 0
-    for i, row in enumerate(rows):
-        room = _room_of(pool, row)
+def _read(pool: _Pool, rows: np.ndarray, out: SparseRows, first: int, last: int) -> None:
+    for i in range(first, last):
+        room, end = _room_of(pool, rows[i]), out.starts[i]
         if len(room) == pool.width:
-            for column in range(len(room)):
-                end = append_cell(out.cells, end, column, room[column])
+            column = uint64(0)
+            while end < out.starts[i + 1]:  # and no further, where another thread may write
+                end, column = append_cell(out.cells, end, column, room[column]), column + uint64(1)
         else:
-            for cell in range(pool.sizes[row]):
+            for cell in range(pool.sizes[rows[i]]):
                 keep_rolled()
                 end = append_cell(out.cells, end, room[2 * cell], room[2 * cell + 1])
-        out.starts[i + 1] = end
 
 
 @inline

@@ -50,6 +50,8 @@ class World:
         self.size: int = 1 if comm is None else comm.size
         self.services: list[Service] = []
         self.spent: Counter[str] = Counter()  # seconds of "wait" and "io", and "bytes_sent"
+        # Does a little work in place of waiting, and says whether it had any. It must not wait.
+        self.spare_work: Callable[[], bool] | None = None
         if self.size > 1:
             launch.abort_on_uncaught_errors()
 
@@ -104,14 +106,15 @@ class World:
                     break
                 if polls < _EAGER_POLLS:
                     os.sched_yield()
-                else:  # spinning would starve the ranks that share this core
+                elif not (self.spare_work and self.spare_work()):
+                    # Spinning would starve the ranks that share this core
                     time.sleep(min(1e-6 * (polls - _EAGER_POLLS), _IDLE_PAUSE))
 
     def compute(self, tasks: Sequence[Callable[[], T]], threads: int = 1) -> list[T]:
         """Run tasks that release the GIL on worker threads, serving the other ranks. Local."""
         if self.size == 1 and threads == 1:
             return [task() for task in tasks]
-        return self.results([_workers(threads).submit(task) for task in tasks])
+        return self.results([thread_pool("compute", threads).submit(task) for task in tasks])
 
     def ahead(self, tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
         """The tasks' results in order. Several threads do the next few meanwhile. Local."""
@@ -120,7 +123,7 @@ class World:
             return
         jobs: deque[futures.Future[T]] = deque()
         for task in tasks:
-            jobs.append(_workers(threads).submit(task))
+            jobs.append(thread_pool("compute", threads).submit(task))
             if len(jobs) > threads:
                 yield self.results([jobs.popleft()])[0]
         yield from self.results(jobs)
@@ -313,8 +316,11 @@ def _from_buffers(buffers: list[np.ndarray]) -> Any:
 
 
 def run_on_threads(tasks: Sequence[Callable[[], T]]) -> list[T]:
-    """A thread for each task, this one among them. No other rank is served meanwhile."""
-    jobs = [_workers(len(tasks)).submit(task) for task in tasks[1:]]
+    """A thread for each task, this one among them. No other rank is served meanwhile.
+
+    The threads are not those of `compute`, so a service can call it while those are at work.
+    """
+    jobs = [thread_pool("brief", len(tasks) - 1).submit(task) for task in tasks[1:]]
     return [tasks[0](), *(job.result() for job in jobs)]
 
 
@@ -324,11 +330,11 @@ def world_of(comm: Any) -> World:
 
 
 @cache
-def _workers(threads: int) -> futures.ThreadPoolExecutor:
-    return futures.ThreadPoolExecutor(threads)
+def thread_pool(purpose: str, threads: int) -> futures.ThreadPoolExecutor:
+    return futures.ThreadPoolExecutor(threads, f"hpcml {purpose}")
 
 
-os.register_at_fork(after_in_child=_workers.cache_clear)  # a child has none of the threads
+os.register_at_fork(after_in_child=thread_pool.cache_clear)  # a child has none of the threads
 
 
 def pieces(array: np.ndarray) -> list[np.ndarray]:

@@ -36,7 +36,7 @@ class Rule(NamedTuple):
 
 
 class RuleTable(Table):
-    """In lockstep, its owners apply a rule. A change is keys, weights, and the values' arrays."""
+    """In lockstep, its owners apply a rule. A change is rows, weights, and the values' arrays."""
 
     def __init__(
         self,
@@ -52,21 +52,17 @@ class RuleTable(Table):
 
     def _apply(self, changes: list[Arrays]) -> None:
         parts = [
-            (keys, weights, self.store.rows_type(*rest).values)
-            for keys, weights, *rest in changes
-            if len(keys)
+            (places, weights, self.store.rows_type(*rest).values)
+            for places, weights, *rest in changes
+            if len(places)
         ]
         if parts:
-            keys, weights, values = map(np.concatenate, zip(*parts, strict=True))
-            order = np.argsort(keys, kind="stable")
-            distinct, firsts = np.unique(keys[order], return_index=True)
-            rows, proposals = (
-                self.shard.rows_of(distinct),
-                Proposals(values[order], weights[order], firsts),
-            )
-            self._stored[rows] = self._checked(
-                self._rule.merge(self._stored[rows], proposals), len(rows)
-            )
+            places, weights, values = map(np.concatenate, zip(*parts, strict=True))
+            order = np.argsort(places, kind="stable")
+            rows, firsts = np.unique(places[order], return_index=True)
+            proposals = Proposals(values[order], weights[order], firsts)
+            merged = self._rule.merge(self._stored[rows], proposals)
+            self._stored[rows] = self._checked(merged, len(rows))
 
 
 def row_by_row(rule: OwnRule) -> Rule:

@@ -1,6 +1,6 @@
 """Snapshots of a user's table. Owners write their rows, and any number of ranks can read them."""
 
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 from hpcml.errors import InputError
 from hpcml.kernels.rows import DenseRows
 from hpcml.parallel.stores import DenseStore
-from hpcml.parallel.table import SavedShards, Table
+from hpcml.parallel.table import Table
 from hpcml.parallel.world import World
 from hpcml.runs.folder import Run, holds_a_run
 from hpcml.runs.settings import RunSettings
+from hpcml.runs.shards import SavedShards
 from hpcml.runs.snapshots import Stream, owner_of, snapshot_folders
 from hpcml.runs.training import train_in
 
@@ -45,11 +46,10 @@ def restore(folder: Path, table: Table, description: dict[str, Any], world: Worl
     run = world.on_root(lambda: _run_in(folder, description))
     if run is None:
         return None
-    snapshot = run.snapshot(world)
-    with world.together(), closing(snapshot):
-        store, ranks = table.store, range(snapshot.ranks)
-        parts = [store.rows_type(*snapshot.mapped(rank, store.rows_type._fields)) for rank in ranks]
-        saved = SavedShards(parts, description["shape"][0])
+    snapshot = run.snapshot(world, hold=False)
+    with world.together():
+        store = table.store
+        saved = SavedShards(snapshot, store.rows_type, store.rows_type._fields)
         store.clear()
         step = _BATCH_CELLS // (64 if description["sparse"] else store.width) + 1
         for first in range(0, table.shard.size, step):

@@ -78,9 +78,9 @@ class Run:
                 raise InputError(f"{self.path} has no whole snapshot: {'; '.join(problems)}.")
         return None
 
-    def snapshot(self, world: World, skipped: tuple[str, ...] = ()) -> Snapshot:
-        """Collective. The newest whole one, held open."""
-        snapshot = self.latest_snapshot(world, skipped, hold=True)
+    def snapshot(self, world: World, skipped: tuple[str, ...] = (), hold: bool = True) -> Snapshot:
+        """Collective. The newest whole one. To hold it, every rank opens all its files."""
+        snapshot = self.latest_snapshot(world, skipped, hold)
         with world.together():
             if snapshot is None and any(map(owner_of, snapshot_folders(self.path))):
                 raise InputError(

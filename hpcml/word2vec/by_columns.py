@@ -38,7 +38,7 @@ class ByColumns(VectorLearner):
             rows = aligned_zeros((job.n_rows, round_up(len(columns) or 1)), np.float32)
             self._blocks.append(Block(rows, places, rows.shape[1]))
             if job.training.resumed:
-                SavedRows(job.training.resumed, job.n_rows, "columns").copy_columns(columns, rows)
+                SavedRows(job.training.resumed, "columns").copy_columns(columns, rows)
             else:
                 model.initialise(
                     rows, np.arange(n_words), columns, n_words, settings.dim, settings.seed

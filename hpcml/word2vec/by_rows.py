@@ -43,7 +43,7 @@ class ByRows(VectorLearner):
             : settings.dim + 1
         ]
         if job.training.resumed:
-            saved = SavedRows(job.training.resumed, job.n_rows, "rows")
+            saved = SavedRows(job.training.resumed, "rows")
             for first in range(0, shard.size, self.rows_at_once):
                 rows = np.arange(first, min(first + self.rows_at_once, shard.size))
                 self._store.values[rows[:, None], self._saved_columns] = saved.take(

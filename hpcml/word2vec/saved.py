@@ -12,9 +12,9 @@ from hpcml.kernels.rows import DenseRows
 from hpcml.kernels.strings import MISSING, Numbering, Strings
 from hpcml.parallel.budget import Budget, release_mapped_pages
 from hpcml.parallel.resources import FIXED_BYTES
-from hpcml.parallel.table import SavedShards
 from hpcml.parallel.world import World
 from hpcml.runs.on_text import SavedOfText
+from hpcml.runs.shards import SavedShards
 from hpcml.runs.snapshots import Snapshot
 from hpcml.word2vec.model import SENSES_FROM
 
@@ -25,14 +25,20 @@ _WORD_BYTES, _BATCH_BYTES = 120, 2**25
 class SavedRows:
     """The rows of `model.py`, from the files of any number of ranks."""
 
-    def __init__(self, snapshot: Snapshot, n_rows: int, partition: str) -> None:
-        ranks = range(snapshot.ranks)
-        self._parts = [snapshot.mapped(rank, ["rows"])[0] for rank in ranks]
-        widths = [part.shape[1] for part in self._parts]
-        self._width = widths[0] if partition == "rows" else sum(widths)
-        self._shards = None
-        if partition == "rows":
-            self._shards = SavedShards(list(map(DenseRows, self._parts)), n_rows)
+    def __init__(self, snapshot: Snapshot, partition: str) -> None:
+        self.shards, self._is_by_rows = (
+            SavedShards(snapshot, DenseRows, ["rows"]),
+            partition == "rows",
+        )
+        if self._is_by_rows:
+            self._width = self.shards.get(np.zeros(0, np.int64)).values.shape[1]
+        else:
+            self.shards.open_all()
+            self._width = sum(part.shape[1] for part in self._parts)
+
+    @property
+    def _parts(self) -> list[np.ndarray]:
+        return [part.values for part in self.shards.opened.values()]
 
     def take(self, keys: np.ndarray) -> np.ndarray:
         """A copy.
@@ -44,8 +50,8 @@ class SavedRows:
         stretches = keys // (_STRETCH_CELLS // self._width)
         order = np.argsort(stretches, kind="stable")
         for at in np.split(order, np.flatnonzero(np.diff(stretches[order])) + 1):
-            if self._shards:
-                rows[at] = self._shards.get(keys[at]).values
+            if self._is_by_rows:
+                rows[at] = self.shards.get(keys[at]).values
             else:
                 rows[at] = np.hstack([part[keys[at]] for part in self._parts])
             for part in self._parts:
@@ -72,7 +78,8 @@ class SavedVectors(SavedOfText):
         super()._read(snapshot)
         fixed = self.run.manifest["fixed"]
         self.dim, self.n_senses, self.n_words = fixed["dim"], fixed["senses"], len(self.word_counts)
-        self._rows = SavedRows(snapshot, (1 + self.n_senses) * self.n_words, fixed["partition"])
+        self._rows = SavedRows(snapshot, fixed["partition"])
+        self._rows.shards.open_all()
 
     def require_memory(self, held: int, memory: int | None, world: World) -> None:
         """Collective. For a command that goes through the vectors, and holds `held` bytes."""

@@ -5,18 +5,25 @@ from functools import partial
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hpcml.errors import InputError
+from hpcml.kernels.rows import SparseRows
 from hpcml.lda.chain import distance_from_posterior, log_joint
 from hpcml.lda.samplers import SAMPLERS
+from hpcml.lda.settings import LdaSettings
 from hpcml.lda.training import job, plan
 from hpcml.lda.training.learner import LdaLearner
-from hpcml.parallel import resources
+from hpcml.lda.training.row_sums import Addends
+from hpcml.parallel import resources, transport
+from hpcml.parallel.table import Selection
 from hpcml.parallel.world import World
 from hpcml.runs.own_corpus import corpus_of
 from tests.helpers import (
     THEMES,
     assert_counts_match_topics,
+    dense,
     fit,
     rows_of,
     themed_texts,
@@ -217,13 +224,76 @@ def test_plans_for_the_papers_sizes():
     )
 
 
-def test_the_pace_follows_what_a_rank_waits_for():
-    pace = plan.Pace(plan.Plan(blocks=20, capacity=4, slices=4, slice_cells=0), threads=1)
-    history = []
-    for wait, io in [(0, 0), (3, 0), (3, 0), (3, 0), (0, 3)]:
-        pace.adapt(10, {"wait": wait, "io": io})
-        history.append((pace.width, pace.slices))
-    assert history == [(1, 4), (2, 4), (2, 8), (2, 8), (1, 8)]
+def apart(world):
+    """As if each rank had a host of its own."""
+    world.hosts = [f"host{rank}" for rank in range(world.size)]
+    return world
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("sync", ["ssp", "bsp"])
+@pytest.mark.parametrize("copy_bytes", [0, 10**6], ids=["on disk", "in memory"])
+def test_a_row_comes_once_a_sweep_however_many_rounds(
+    world, folder, text, monkeypatch, sync, copy_bytes
+):
+    monkeypatch.setattr(job, "make_plan", lambda *_: plan.Plan(5, 2, 3, 500, copy_bytes))
+    fetches, fetch = [], Selection.fetch
+    monkeypatch.setattr(Selection, "fetch", lambda self: fetches.append(1) or fetch(self))
+    model = fit(text, folder / "run", apart(world), topics=19, sweeps=4, sync=sync)
+    assert_counts_match_topics(model)
+    assert world.size == 1 or 3 * 4 <= len(fetches) <= 3 * 4 + 1
+    assert not list((folder / "run").glob(".hpcml-????????????"))
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(("blocks", "slices"), [(1, 1), (1, 2), (1, 4), (3, 3)])
+def test_ranks_that_wait_for_the_link_sample_again_and_lose_no_count(
+    world, folder, text, monkeypatch, blocks, slices
+):
+    def slow(*arguments):
+        time.sleep(0.01)
+        return encoded(*arguments)
+
+    def checked(task, *more):
+        """A sampler's rows and totals have at least its own tokens."""
+        own = dense(task.tokens.word_topic_counts(7), 7)
+        assert (dense(task.rows, 7)[task.row_of] >= own).all() and (task.totals >= own.sum(0)).all()
+        gibbs.sample(task, *more)
+
+    encoded, gibbs = transport._encoded, SAMPLERS["gibbs"]
+    monkeypatch.setattr(transport, "_encoded", slow)
+    monkeypatch.setattr(transport, "_QUICK_BYTES", 0)
+    monkeypatch.setitem(SAMPLERS, "gibbs", gibbs._replace(function=checked))
+    monkeypatch.setattr(job, "make_plan", lambda *_: plan.Plan(blocks, 2, slices, 500, 10**7))
+    settings = {"topics": 7, "init": "random", "snapshot_every": 0.1, "eval_every": 2}
+    for sweeps in (3, 5):
+        model = fit(text, folder / "run", apart(world), sweeps=sweeps, **settings)
+        assert_counts_match_topics(model)
+    last = model.snapshot.manifest["metrics"]["steps"][-1]
+    assert last["step"] == 5 and ("extra_passes" in last) == (world.size > 1)
+
+
+@pytest.mark.parametrize("sampler", ["gibbs", "light"])
+def test_sixteen_threads_keep_the_counts_and_repeat(tmp_path, monkeypatch, sampler):
+    monkeypatch.setattr(resources, "cores_per_rank", lambda world: 16)
+    documents = np.random.default_rng(0).zipf(2, (1009, 1000)) // 3 % 50
+    first, second = (
+        fit(documents, tmp_path / name, topics=300, sweeps=12, sampler=sampler) for name in "ab"
+    )
+    assert_counts_match_topics(first)
+    assert first.snapshot.manifest["files"] == second.snapshot.manifest["files"]
+    assert job.threads_for(documents.sum(), LdaSettings(), World()) == 16
+
+
+@given(st.integers(1, 5), st.integers(1, 40), st.integers(0, 10**6))
+def test_rows_are_summed_as_dense_ones_are(parts, width, seed):
+    random = np.random.default_rng(seed)
+    matrices = random.integers(-2, 3, (parts, 9, width)) * (
+        random.random((parts, 9, width)) < random.random()
+    )
+    addends = Addends.of(list(map(SparseRows.from_dense, matrices)))
+    summed = addends.summed(width, [(0, 2), (2, 9)], World(), 2)
+    np.testing.assert_equal(summed, SparseRows.from_dense(matrices.sum(axis=0)))
 
 
 def test_threads_are_limited_to_the_ranks_cores(tmp_path, notes):

@@ -49,6 +49,28 @@ def test_the_table_sums_all_ranks_deltas(world, lockstep, width):
         )
 
 
+@pytest.mark.parametrize("lockstep", [False, True])
+def test_a_selection_names_its_keys_once_and_asks_an_owner_in_one_message(
+    world, lockstep, monkeypatch
+):
+    sent, send = [], Transport.send
+    monkeypatch.setattr(Transport, "send", lambda *given: sent.append(given[1:]) or send(*given))
+    with open_exchange(world, 4) as exchange:
+        table = count_table(exchange, 10_007, 3, lockstep)
+        selection = table.select(np.arange(world.rank % 2, 10_007, 2))
+        ones = SparseRows.from_dense(np.outer(selection.keys % 5, [1, 0, 1]))
+        selection.add(ones)
+        exchange.settle()
+        sent.clear()
+        selection.add(SparseRows.from_dense(np.zeros((len(selection.keys), 3))))
+        rows = selection.fetch()()
+        requests = [arrays for _, subject, arrays in sent if subject >= 0]
+    alike = len(range(world.rank % 2, world.size, 2))
+    np.testing.assert_array_equal(dense(rows, 3), alike * dense(ones, 3))
+    assert len(requests) == (world.size - 1) * (1 + lockstep)
+    assert all(len(arrays[2]) == 0 for arrays in requests)
+
+
 def test_sums_pass_32_bits_and_include_later_own_writes(world):
     with open_exchange(world, 4) as exchange:
         sums = SharedSums(exchange, 2500, lockstep=False)
@@ -78,7 +100,7 @@ def test_large_messages_go_in_pieces(world, monkeypatch):
     np.testing.assert_equal(world.on_root(lambda: values), values)
 
 
-def test_integers_travel_narrow_between_hosts_and_arrive_whole(world):
+def test_integers_travel_packed_between_hosts_and_arrive_whole(world):
     world.hosts = [f"host{rank}" for rank in range(world.size)]
     limits = [0, 127, 128, -128, -129, 2**15 - 1, 2**15, -(2**15) - 1, 2**31, -(2**63)]
     sent = [np.full((1000, 2), 300, np.int32), *(np.array([1, limit]) for limit in limits)]
@@ -87,7 +109,7 @@ def test_integers_travel_narrow_between_hosts_and_arrive_whole(world):
         [echoed] = exchange.collect([exchange.ask((world.rank + 1) % world.size, echo, sent)])
     for array, original in zip(echoed, sent, strict=True):
         np.testing.assert_array_equal(array, original, strict=True)
-    assert world.spent["bytes_sent"] < 1.3 * sent[0].nbytes  # there and back
+    assert world.spent["bytes_sent"] < 0.3 * sent[0].nbytes  # there and back
 
 
 @pytest.mark.parametrize("peers", [1, 2, 3])

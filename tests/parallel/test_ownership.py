@@ -17,11 +17,10 @@ def test_shards_tile_the_keys(ranks, n_keys):
         assert shard.rows_of(shard.keys()).tolist() == list(range(shard.size))
 
 
-def test_owners_are_even_and_a_new_rank_moves_only_its_own_keys():
-    keys = np.arange(100_000)
-    before, after = owners_of(keys, 7), owners_of(keys, 8)
-    assert np.bincount(after).max() < 1.1 * len(keys) / 8
-    assert set(after[before != after]) == {7}
+@pytest.mark.parametrize("ranks", [8, 1000])
+def test_owners_are_even_also_for_keys_in_a_pattern(ranks):
+    assert np.ptp(np.bincount(owners_of(np.arange(100_003), ranks))) <= 1
+    assert np.bincount(owners_of(ranks * np.arange(10**6), ranks)).max() < 1.2 * 10**6 / ranks
 
 
 def test_each_rank_walks_its_own_permutations():

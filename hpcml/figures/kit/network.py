@@ -9,11 +9,12 @@ from functools import cache
 
 import numpy as np
 
-from hpcml.parallel.ownership import BUCKETS, owners_of
+from hpcml.parallel.ownership import owners_of
 from hpcml.parallel.schedule import RandomWalk
 
 GIGABIT = 1e9 / 8 * 1448 / 1514  # bytes a second, less the packets' headers
 _NOBODY = -1
+_KEYS = 10**6
 _STEPS_A_MESSAGE, _FEWEST_STEPS = 12, 60
 _MOMENTS = 20_000  # machines times draws
 
@@ -65,7 +66,7 @@ def efficiency_at_a_moment(machines: int, peers: int) -> float:
 
 
 def owned_shares(machines: int) -> np.ndarray:
-    return np.bincount(owners_of(np.arange(BUCKETS), machines), minlength=machines) / BUCKETS
+    return np.bincount(owners_of(np.arange(_KEYS), machines), minlength=machines) / _KEYS
 
 
 @cache

@@ -20,12 +20,13 @@ class Checked:
     def sample(self, task: Task, documents: Any, mh_steps: int, /) -> None:
         slots = slice(*task.tokens.starts[[0, -1]])
         before, totals = task.tokens.topics[slots].copy(), task.totals.copy()
+        first = task.deltas.starts[0]
         try:
             self._sampler.sample(task, documents, mh_steps)
         except _NoSuchTopic:
             problem: str | None = _outside(task)
         else:
-            problem = _problem(task, before, task.tokens.topics[slots], totals)
+            problem = _problem(task, before, task.tokens.topics[slots], totals, first)
         if problem:
             raise InputError(f"The sampler {self._name} has made impossible counts: {problem}.")
 
@@ -46,14 +47,16 @@ def _outside(task: Task) -> str:
     return f"it gave a token a topic outside 0 to {len(task.totals) - 1}"
 
 
-def _problem(task: Task, old: np.ndarray, new: np.ndarray, totals: np.ndarray) -> str | None:
+def _problem(
+    task: Task, old: np.ndarray, new: np.ndarray, totals: np.ndarray, first: int
+) -> str | None:
     n_topics, deltas = len(totals), task.deltas
     if new.max(initial=0) >= n_topics:
         return _outside(task)
     moved = np.bincount(new, minlength=n_topics) - np.bincount(old, minlength=n_topics)
     if not np.array_equal(task.totals, totals + moved):
         return "`task.totals` does not match the tokens' topics. Move tokens by `move_token`"
-    is_ragged = deltas.starts[0] == 0 and (np.diff(deltas.starts) >= 0).all()
+    is_ragged = deltas.starts[0] == first and (np.diff(deltas.starts) >= 0).all()
     starts, sums = task.tokens.starts - task.tokens.starts[0], np.zeros(n_topics, np.int64)
     fits = is_ragged and deltas.starts[-1] <= len(deltas.cells)
     if not (fits and _are_the_changes(deltas, starts, old, new, sums)):

@@ -47,6 +47,10 @@ class Documents:
     def length_histogram(self) -> Histogram:
         return Histogram.join([Histogram.of(lengths) for lengths in self.lengths()])
 
+    def mark_words(self, is_present: np.ndarray) -> None:
+        for chunk in self.corpus.chunks(self.span):
+            is_present[chunk.words] = True
+
     def held_out(self) -> Iterator[Chunk]:
         for chunk, trained in self._chunks():
             yield chunk.keeping(~trained)

@@ -1,6 +1,7 @@
 """What a training job settles before it starts: its documents, its sampler and its plan."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from hpcml.parallel.world import World
 # A Gibbs draw costs in proportion to the topics in its document, yet it has measured better than
 # LightLDA's cheap steps up to documents of 50,000 tokens. Far past that, one sweep takes too long.
 _LIGHT_FROM = 200_000
+_TOKENS_A_THREAD = 25_000  # fewer are sampled in less time than it takes to hand them over
 
 
 class Job:
@@ -40,7 +42,7 @@ class Job:
         )
         with world.together():
             self.sampler = sampler_named(self.sampler_name)
-        self.threads = resources.usable_threads(settings.threads, world)
+        self.threads = threads_for(corpus.n_tokens, settings, world)
 
         own = load_of(
             self.sampler, corpus.tokens_in(span), len(span), settings.topics, self.longest
@@ -57,13 +59,28 @@ class Job:
         blocks, padding = self.plan.blocks, load.padding
         self.parts = [self.documents.part(index, blocks, padding) for index in range(blocks)]
 
+    def own_words(self, world: World) -> np.ndarray:
+        """For each word, whether this rank's documents may have it. Local."""
+        if world.size == 1:
+            return self.word_counts > 0
+        is_present = np.zeros(self.corpus.n_words, bool)
+        world.compute([partial(part.mark_words, is_present) for part in self.parts], self.threads)
+        return is_present
+
+
+def threads_for(tokens: int, settings: LdaSettings, world: World) -> int:
+    """Collective. By default the rank's cores, as far as the corpus keeps them busy."""
+    threads = resources.usable_threads(settings.threads, world)
+    busy = max(tokens // (world.size * _TOKENS_A_THREAD), 1)
+    return threads if settings.threads else min(threads, busy)
+
 
 def with_need_of_training(given: Input, settings: LdaSettings, world: World) -> Input:
     """So that if the input's words do not fit in memory, the refusal covers the training too."""
 
     def need(shape: CorpusShape) -> int:
         """Collective."""
-        threads = min(settings.threads or 1024, resources.cores_per_rank(world))
+        threads = threads_for(shape.tokens, settings, world)
         tokens = min(shape.tokens // world.size + shape.longest, shape.tokens) or 1
         documents = shape.documents // world.size + 1
         lengths = Histogram.of(np.array([shape.longest]))

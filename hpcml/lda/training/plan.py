@@ -1,16 +1,15 @@
 """Cutting a rank's work to fit its memory: documents into blocks, the vocabulary into slices.
 
-The plan follows from sizes alone, so that a run can be repeated. `Pace` refines it by the clock.
+The plan follows from sizes alone, so that a run can be repeated.
 """
 
 import math
-from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from hpcml.data.corpus import CorpusShape
+from hpcml.data.corpus import CHUNK_TOKENS, CorpusShape
 from hpcml.parallel.ownership import owners_of
 from hpcml.parallel.resources import FIXED_BYTES, TooLittleMemory
 from hpcml.parallel.stores import CountStore
@@ -20,7 +19,9 @@ _WORD_BYTES = 40  # vectors over the vocabulary
 _TOPIC_BYTES, _TOPIC_BYTES_PER_THREAD = 110, 125
 _BLOCK_BYTES_PER_WORD = 16
 _ROW_BYTES, _CELL_BYTES = 96, 8 * 4  # a slice in use, and the next in the forms it takes on its way
-_DELTA_BYTES = 8 * 3
+_DELTA_BYTES = 8 * 3  # a slice's summed deltas, in the forms that they take on their way
+_ROW_BYTES_PER_THREAD = 28
+_CHUNK_BYTES, _WORD_BYTES_PER_THREAD = 32, 8  # while a further thread lays its block out
 _MAX_SLICES, _OVERLAPPING_SLICES, _SLICE_TOKENS = 256, 8, 200_000
 _MIN_BLOCK_BYTES = 2**22
 _TOKENS_PER_CELL = 16  # at which reading the model for each block costs little
@@ -41,6 +42,7 @@ class Plan(NamedTuple):
     capacity: int  # blocks in memory at a time
     slices: int
     slice_cells: int  # that may be fetched at once
+    copy_bytes: int = 0  # for the rank's copy of its rows; what does not fit goes to the disk
 
 
 class ModelSize(NamedTuple):
@@ -87,7 +89,8 @@ def least_budget(load: Load, model: ModelSize, threads: int, ranks: int) -> int:
 def _fixed_bytes(load: Load, model: ModelSize, threads: int) -> int:
     """What does not depend on the plan."""
     fixed = FIXED_BYTES + model.bytes + model.words * _WORD_BYTES + 2 * load.document_bytes
-    fixed += load.scoring_bytes
+    chunk = _CHUNK_BYTES * min(CHUNK_TOKENS, load.tokens // threads + 1) + 2 * load.document_bytes
+    fixed += load.scoring_bytes + (threads - 1) * (chunk + _WORD_BYTES_PER_THREAD * model.words)
     return fixed + model.topics * (_TOPIC_BYTES + threads * _TOPIC_BYTES_PER_THREAD)
 
 
@@ -95,7 +98,9 @@ def _fit(free: int, load: Load, model: ModelSize, threads: int, ranks: int) -> P
     for capacity, blocks in _layouts(free, load, model.cells, model.words, threads):
         in_round = load.tokens if capacity == blocks else load.tokens * capacity // (2 * blocks)
         deltas = _DELTA_BYTES * min(2 * in_round, model.cells)
-        whole = _CELL_BYTES * model.cells + _ROW_BYTES * model.words + deltas
+        deltas += 8 * min(2 * in_round, threads * model.cells)  # before they are summed
+        rows = (_ROW_BYTES + _ROW_BYTES_PER_THREAD * threads) * model.words
+        whole = _CELL_BYTES * model.cells + rows + deltas
         room = free - capacity * _block_bytes(load, blocks, model.words)
         room -= _CELL_BYTES * model.longest_row
         # A slice may have twice its share of the cells: see `slices_of`.
@@ -103,7 +108,8 @@ def _fit(free: int, load: Load, model: ModelSize, threads: int, ranks: int) -> P
             slices = 1 if whole <= room else math.ceil(2 * whole / room)
             if ranks > 1:
                 slices = max(slices, min(load.tokens // _SLICE_TOKENS, _OVERLAPPING_SLICES))
-            return Plan(blocks, capacity, slices, room // _CELL_BYTES)
+            copy = max(room - 2 * whole // slices, 0) // 2 if ranks > 1 else 0
+            return Plan(blocks, capacity, slices, (room - copy) // _CELL_BYTES, copy)
     return None
 
 
@@ -143,29 +149,3 @@ def slices_of(word_counts: np.ndarray, n_topics: int, slices: int) -> list[range
     ends = np.cumsum(word_counts / word_counts.sum() + sizes / sizes.sum())
     cuts = np.searchsorted(ends, np.linspace(0, 2, slices + 1)[1:-1]).tolist()
     return [range(*pair) for pair in pairwise(sorted({0, *cuts, len(word_counts)}))]
-
-
-class Pace:
-    """Adapts one rank's slices and rounds to the speeds that it meets, within the plan's memory.
-
-    More slices shorten the wait for a sweep's first rows. A wider round, of more blocks, needs the
-    model fewer times in a sweep; a narrower one leaves room for blocks that need no disk.
-    """
-
-    _NOTABLE = 0.05  # of a sweep
-
-    def __init__(self, plan: Plan, threads: int) -> None:
-        self.slices, self.width = plan.slices, threads
-        self._threads, self._widest = threads, plan.capacity // (2 * threads) * threads
-        self._out_of_core = plan.blocks > plan.capacity
-        self._wait_to_beat = math.inf
-
-    def adapt(self, seconds: float, spent: Counter[str]) -> None:
-        """Given a sweep's length, and its time spent on "wait" and on "io"."""
-        wait, io = spent["wait"] / seconds, spent["io"] / seconds
-        if io > max(wait, self._NOTABLE):
-            self.width = max(self.width - self._threads, self._threads)
-        elif wait > self._NOTABLE and self._out_of_core and self.width < self._widest:
-            self.width += self._threads
-        elif self._NOTABLE < wait < self._wait_to_beat and 1 < self.slices <= _MAX_SLICES // 2:
-            self.slices, self._wait_to_beat = 2 * self.slices, 0.7 * wait

@@ -43,9 +43,15 @@ class Priors:
     def are_due(self, sweep: int) -> bool:
         return sweep % _EVERY == 0 and None in (self._settings.alpha, self._settings.beta)
 
-    def observe_documents(self, entries: np.ndarray) -> None:
+    def draws_in(self, entries: np.ndarray) -> np.ndarray:
+        """Alpha's statistic over one block's documents. Any thread may call it."""
+        draws = np.zeros_like(self._own_draws)
         if self._settings.alpha is None:
-            polya.add_tables_by_topic(entries, self.alpha, self._own_draws)
+            polya.add_tables_by_topic(entries, self.alpha, draws)
+        return draws
+
+    def observe(self, draws: np.ndarray | int) -> None:
+        self._own_draws += draws
 
     def share(self, owned_cells: Callable[[], Histogram]) -> None:
         """Once all of this rank's documents have been observed. Collective under `bsp`."""

@@ -73,7 +73,7 @@ def _from_run(job: Job, run: Path, world: World) -> _Earlier:
         and manifest["fixed"]["holdout"] <= job.settings.holdout
     )
     topics = partial(saved_topics, saved.snapshot) if is_same else None
-    return _Earlier(saved.model(), word_ids, topics)
+    return _Earlier(saved.model()._replace(threads=1), word_ids, topics)
 
 
 def _from_state(job: Job, state: Path, folder: Path, world: World) -> _Earlier:
