@@ -21,7 +21,6 @@ NAMES = (
     "out_of_core",
     "network",
     "slow_link",
-    "billions",
     "limits",
     "linear",
     "trees",

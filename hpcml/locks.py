@@ -2,12 +2,15 @@
 
 import errno
 import fcntl
+import os
 import struct
+import weakref
 from typing import IO, Any
 
 _WHOLE_FILE = struct.pack("hhqqi", fcntl.F_WRLCK, 0, 0, 0, 0)
 _NOT_SUPPORTED_ON_CRAY = 524
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, _NOT_SUPPORTED_ON_CRAY)
+_locked: weakref.WeakSet[IO[Any]] = weakref.WeakSet()
 
 
 def try_lock(file: IO[Any]) -> bool | None:
@@ -28,4 +31,16 @@ def try_lock(file: IO[Any]) -> bool | None:
         if error.errno not in _NO_LOCKS:
             raise
         return None
+    _locked.add(file)
     return True
+
+
+def _drop_inherited_locks() -> None:
+    """A forked child, such as a DataLoader's worker, would hold them for as long as it lives."""
+    for file in _locked:
+        if not file.closed:
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), file.fileno(), inheritable=False)
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)

@@ -27,6 +27,7 @@ class _State(threading.local):
     received: str | None = None
     is_catching = False
     is_finishing = False
+    is_hidden = False  # within a job that runs inside another, which will act on the signal
     deferrals = 0
 
 
@@ -35,17 +36,17 @@ _state = _State()
 
 def received() -> str | None:
     """The name of the first signal that has come within `catching`."""
-    return _state.received
+    return None if _state.is_hidden else _state.received
 
 
 def finish() -> None:
     """The job has saved its work and is ending. For the rest of `catching`, nothing stops it."""
-    _state.is_finishing = _state.is_catching
+    _state.is_finishing = _state.is_catching and not _state.is_hidden
 
 
 def check() -> None:
     """Raise `Stopped` if a signal has come, and is not deferred."""
-    if _state.received and not (_state.deferrals or _state.is_finishing):
+    if received() and not (_state.deferrals or _state.is_finishing):
         raise Stopped(_state.received)
 
 
@@ -53,7 +54,11 @@ def check() -> None:
 def catching() -> Iterator[None]:
     """Handle the signals inside, and restore the program's own handlers afterwards."""
     if _state.is_catching or threading.current_thread() is not threading.main_thread():
-        yield
+        was_hidden, _state.is_hidden = _state.is_hidden, _state.is_hidden or _state.deferrals > 0
+        try:
+            yield
+        finally:
+            _state.is_hidden = was_hidden
         return
     previous = {number: signal.signal(number, _handle) for number in _SIGNALS}
     _state.is_catching = True

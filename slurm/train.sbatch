@@ -1,10 +1,10 @@
 #!/bin/bash
 # Trains for as long as it takes, across time limits, preemptions and lost ranks.
 #
+# One rank a node, with all its cores as threads, unless you give a number of tasks:
+#   sbatch --nodes=4 --exclusive slurm/train.sbatch lda train corpus.h5 -o run --topics 1000
 # One rank a core:
-#   sbatch --ntasks=64 slurm/train.sbatch lda train corpus.h5 -o run --topics 1000
-# One rank a node, with threads:
-#   sbatch --nodes=4 --ntasks-per-node=1 --cpus-per-task=16 slurm/train.sbatch lda train ...
+#   sbatch --ntasks=64 slurm/train.sbatch trees train table.parquet -o run
 # A script of your own, with a GPU for each rank:
 #   sbatch --ntasks=8 --gpus-per-task=1 slurm/train.sbatch examples/cnn.py --run run
 #
@@ -19,6 +19,11 @@ set -u
 stopped_early=75
 max_failures=${HPCML_MAX_FAILURES:-5}
 threads=${SLURM_CPUS_PER_TASK:-1}
+if ((${SLURM_NTASKS:-$SLURM_JOB_NUM_NODES} == SLURM_JOB_NUM_NODES)); then
+    # The fewest CPUs on any node, from a list such as 72(x2),36.
+    fewest=$(tr , '\n' <<<"$SLURM_JOB_CPUS_PER_NODE" | cut -d '(' -f 1 | sort -n | head -n 1)
+    threads=${SLURM_CPUS_PER_TASK:-$fewest}
+fi
 
 # Slurm counts every requeue alike, so the job counts its failures in its comment.
 requeue_after_failure() {

@@ -22,7 +22,7 @@ Write = Callable[[IO[bytes]], object]
 RUN_MANIFEST = "hpcml-run.json"
 _RUN_FILES = re.compile(
     r"hpcml-run\.json|hpcml-corpus\.h5|\.hpcml\.lock"
-    r"|snapshot-\d+(-\w+)?(/manifest\.json|/rank-\d+\.h5)?"
+    r"|snapshot-\d{6,}(-id-\w+)?(/manifest\.json|/rank-\d+\.h5)?"
 )
 _tidied: set[Path] = set()  # the system's temporary folder can be large, so it is listed once
 
@@ -39,14 +39,15 @@ def check_apart(output: Path, inputs: Iterable[Path]) -> None:
 
 def check_outside_runs(output: Path) -> None:
     """Output must not take the name of any run's own file."""
-    real = output.resolve()
-    for folder in real.parents:
-        is_run = any((folder / name).exists() for name in (RUN_MANIFEST, ".hpcml.lock"))
-        is_table = real.parent.parent == folder and (real.parent / "rank-0.h5").exists()
-        if _RUN_FILES.fullmatch(real.relative_to(folder).as_posix()) and (is_run or is_table):
-            raise InputError(
-                f"{output} belongs to the run {folder}, and would be overwritten. Give another -o."
-            )
+    for name in (output.resolve(), output.parent.resolve() / output.name):  # it may be a link
+        for folder in name.parents:
+            is_run = any((folder / each).exists() for each in (RUN_MANIFEST, ".hpcml.lock"))
+            is_table = name.parent.parent == folder and (name.parent / "rank-0.h5").exists()
+            if _RUN_FILES.fullmatch(name.relative_to(folder).as_posix()) and (is_run or is_table):
+                raise InputError(
+                    f"{output} belongs to the run {folder}, and would be overwritten. "
+                    "Give another -o."
+                )
 
 
 def check_output(path: Path) -> None:

@@ -85,7 +85,7 @@ class Estimator(BaseEstimator):
                 with guarded(world, limit), signals.immediate():
                     signals.check()
                     yield world
-                stop = self._stop or (signals.received() if world.size == 1 else None)
+                stop = next(filter(None, world.allgather(signals.received())), self._stop)
         except signals.Stopped as stopped:
             [stop] = stopped.args
         finally:

@@ -38,9 +38,16 @@ def polls() -> Iterator[int]:
 
 
 def work_seconds() -> float:
-    """The CPU time so far of this process and its children, such as a data loader's workers."""
-    children = sum(cpu_seconds(child.pid) for child in psutil.Process().children(recursive=True))
-    return time.process_time() - sum(_polling_seconds.copy().values()) + children
+    """The CPU time so far of this process."""
+    return time.process_time() - sum(_polling_seconds.copy().values())
+
+
+def childrens_seconds() -> float:
+    """The CPU time of its children, such as a data loader's workers.
+
+    It reads every process of the host, which takes long while another thread wants the GIL.
+    """
+    return sum(cpu_seconds(child.pid) for child in psutil.Process().children(recursive=True))
 
 
 def cpu_seconds(pid: int) -> float:

@@ -98,6 +98,14 @@ class Guard:
         elif not isinstance(error, signals.Stopped):
             story = "".join(traceback.format_exception(error))
             passed = RuntimeError(f"Rank {self._world.rank} has failed.\n{story}")
+        self._fail(error, passed)
+
+    def adopt(self, failure: BaseException) -> None:
+        """Fail with another guard's failure."""
+        if not self._is_closed and self.failure is None:
+            self._fail(failure, failure)
+
+    def _fail(self, error: BaseException, passed: BaseException) -> None:
         with signals.deferred(), MPI_CALLS:
             self.failure, data = error, np.frombuffer(pickle.dumps(passed), np.uint8)
             for peer in set(range(self._world.size)) - {self._world.rank}:

@@ -39,7 +39,7 @@ class StallWatch:
         self._answered, self._well = np.zeros((2, world.size))
         self._anyone_worked = self._polled = self._woke = self._asked = self._warned = 0.0
         self._looked, self._work = time.monotonic(), time.process_time()
-        self._cpu = np.zeros(len(self._neighbours))
+        self._cpu, self._childrens_work = np.zeros(len(self._neighbours)), 0.0
         self._is_working, self._running = True, np.zeros(0, np.int64)
 
     def on_message(self, message: Message) -> None:
@@ -78,7 +78,8 @@ class StallWatch:
         if now - self._looked > interval / 2:
             work = activity.work_seconds()
             cpu = np.array(list(map(activity.cpu_seconds, self._neighbours.values())))
-            self._is_working = work - self._work > _LEAST_WORK * (now - self._looked)
+            least = _LEAST_WORK * (now - self._looked)
+            self._is_working = work - self._work > least or self._have_children_worked(least)
             self._running = np.array(list(self._neighbours))[cpu > self._cpu]
             self._looked, self._work, self._cpu = now, work, cpu
         since = activity.waiting_since()
@@ -87,6 +88,10 @@ class StallWatch:
         if since is None:
             return _Subject.WORKING if self._is_working else _Subject.IDLE
         return _Subject.WORKING if now - since < interval else _Subject.WAITING
+
+    def _have_children_worked(self, least: float) -> bool:
+        before, self._childrens_work = self._childrens_work, activity.childrens_seconds()
+        return self._childrens_work - before > least
 
     def _learn(self, rank: int, state: int, running: np.ndarray, now: float) -> None:
         self._states[rank], self._answered[rank] = state, now

@@ -1,5 +1,6 @@
 """Making an existing training loop distributed."""
 
+import signal
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from os import PathLike
@@ -74,14 +75,23 @@ class Distributed:
 
     def epochs(self, n: int) -> Iterator[int]:
         """Collective. From 0, or from a snapshot, up to n. At the end all ranks agree."""
-        with ExitStack() as stack:
-            if self._run:
-                stack.enter_context(signals.catching())
-                stack.enter_context(signals.deferred())
-            self._guard = guard = Guard(self._world, self._settings.stall_seconds, True)
-            with guard.closed_on_failure(), ExitStack() as within:
-                is_stopped = yield from self._epochs(n, within)
-            guard.close()
+        unheeded = None
+        try:
+            with ExitStack() as stack:
+                if self._run:
+                    stack.enter_context(signals.catching())
+                    stack.enter_context(signals.deferred())
+                self._guard = guard = Guard(self._world, self._settings.stall_seconds, True)
+                with guard.closed_on_failure(), ExitStack() as within:
+                    try:
+                        is_stopped = yield from self._epochs(n, within)
+                    except GeneratorExit:  # the loop is left, so the signal is the program's
+                        unheeded = signals.received()
+                        raise
+                guard.close()
+        finally:
+            if unheeded:
+                signal.raise_signal(signal.Signals[unheeded])
         if guard.failure:
             raise guard.failure
         if is_stopped:
@@ -104,7 +114,7 @@ class Distributed:
                 self._end_epoch(must_agree=bool(training) or epoch == n - 1)
             if training:
                 training.save(epoch + 1, self._state, metrics)
-                is_stopped = epoch < n - 1 and any(self._world.allgather(signals.received()))
+                is_stopped = any(self._world.allgather(signals.received()))
             if is_stopped:
                 break
         self._active().close()

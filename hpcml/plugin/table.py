@@ -2,6 +2,7 @@
 
 import atexit
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -26,6 +27,7 @@ from hpcml.settings import STALL_SECONDS
 
 Block = TypeVar("Block")
 _FRACTIONAL = ("average", "weighted-sum", "histogram")
+_POLL_SECONDS = 0.05
 _OPEN: list["Table"] = []
 
 
@@ -53,7 +55,7 @@ class Table:
         comm: Any = None,
     ) -> None:
         self._world = world = world_of(comm)
-        self._comm = world.comm
+        self._comm, self._is_left = world.comm, False
         self.rank, self.ranks, self.clocks = world.rank, world.size, 0
         self.shape, self.dtype, self._is_sparse = (rows, width), np.dtype(dtype), sparse
         self._rule = row_by_row(merge) if callable(merge) else RULES.get(merge)
@@ -186,11 +188,10 @@ class Table:
         Otherwise a rank that waits here would hold up those that still take clocks on another.
         """
         self._check_open()
-        others = [table for table in _OPEN if table._comm == self._comm]
+        others = self._of_the_same_ranks()
         meetings = [table._server.start(table._meet) for table in others]
         for table, meeting in zip(others, meetings, strict=True):
-            with table._guard.sharing_failures():
-                meeting.result()
+            table._result_of(meeting)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Collective. Write a snapshot there. The one before it is kept too."""
@@ -239,12 +240,29 @@ class Table:
             if is_news and self._guard.failure:
                 raise self._guard.failure
         else:  # the others may not be coming
+            self._is_left = True
             self._guard.leave()
 
     def _call(self, action: Callable[[], Any]) -> Any:
         self._check_open()
         with self._guard.sharing_failures():
-            return self._server.call(action)
+            return self._result_of(self._server.start(action))
+
+    def _result_of(self, call: Future[Any]) -> Any:
+        """A rank that has failed in another table will not come to this one either."""
+        with self._guard.sharing_failures():
+            while not (call.done() or wait([call], _POLL_SECONDS).done):
+                for table in self._of_the_same_ranks():
+                    if table._guard.failure is not None:
+                        self._guard.adopt(table._guard.failure)
+            return call.result()
+
+    def _of_the_same_ranks(self) -> list["Table"]:
+        return [
+            table
+            for table in _OPEN
+            if table is self or (table._comm == self._comm and not table._is_left)
+        ]
 
     def _check_open(self) -> None:
         if self not in _OPEN:

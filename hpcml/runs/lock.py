@@ -67,6 +67,7 @@ def _lock(path: Path) -> Iterator[str]:
     path.mkdir(parents=True, exist_ok=True)
     with (
         _anchor_of(path) as anchor,
+        writing_for(path, anchor),
         open(os.open(anchor / _LOCK, os.O_RDWR | os.O_CREAT, 0o666), "r+b", 0) as file,
     ):
         if try_lock(file) is False:

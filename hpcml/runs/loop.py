@@ -82,7 +82,8 @@ def train(
     if converges and not (stop or loop.has_finished):
         world.note(f"It has not converged in {steps:,} steps. Give more --steps to go on.")
     if stop:
-        world.note(f"Stopped by {stop} at step {clock.step}. The same command goes on from there.")
+        command = "The same command" + (", without --overwrite," if settings.overwrite else "")
+        world.note(f"Stopped by {stop} at step {clock.step}. {command} goes on from there.")
     return Outcome(training.path, stop)
 
 

@@ -51,7 +51,9 @@ def train_on_text(
 def _file_for(given: Input, own: Path, training: Training) -> Path:
     """The run's corpus as it is, or a draft to replace it."""
     if _is_unchanged(given, training.old) and own.exists():
-        return own
+        with closing(Corpus(own)) as corpus:  # a copy that is half synced may hold another's
+            if training.old and corpus.fingerprint == training.old["data"]["fingerprint"]:
+                return own
     is_the_input = given.corpus and own.exists() and own.samefile(given.corpus)
     if own.exists() and not (training.old or training.manifest["replaces_corpus"] or is_the_input):
         raise InputError(f"{own} is no run's corpus, and would be overwritten. Give another -o.")

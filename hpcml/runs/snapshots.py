@@ -26,7 +26,7 @@ from hpcml.runs.mapping import lasting_map
 
 MANIFEST = "manifest.json"
 UNNAMED_RUN = "version 1"  # the owner of a damaged snapshot from before runs had ids
-_FOLDER = re.compile(r"snapshot-(\d+)(-[0-9a-f]+)?")
+_FOLDER = re.compile(r"snapshot-\d{6,}(-id-[0-9a-f]{8})?")
 _OWN_FILE = re.compile(r"manifest\.json|rank-\d+\.h5")
 _COPIED_BYTES = 2**25  # a snapshot's arrays up to this size are read, and not mapped
 
@@ -177,10 +177,16 @@ def write_rank_file(
 def delete_snapshot(folder: Path, trash: Path) -> None:
     """Its own files go, and whatever else a user has put there stays.
 
-    It is first moved into `trash` if it can be, so that it is never seen half deleted.
+    It is first moved into `trash` if it can be, so that it is never seen half deleted. Of a
+    link only the link goes, and a snapshot that has been made read-only stays.
     """
+    if folder.is_symlink():
+        folder.unlink()
+        return
+    if not os.access(folder, os.W_OK):
+        return
     own = [path.name for path in folder.iterdir() if _OWN_FILE.fullmatch(path.name)]
-    if len(own) == len(os.listdir(folder)) and not folder.is_symlink():
+    if len(own) == len(os.listdir(folder)):
         folder = folder.rename(trash / f"old-{folder.name}")
     for name in own:
         (folder / name).unlink(missing_ok=True)

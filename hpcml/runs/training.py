@@ -255,7 +255,7 @@ def _settle(run: Run) -> str | None:
         if target.is_dir() and owner_of(target) in run.owners:  # damaged, so the run went back
             delete_snapshot(target, run.staging)
         if os.path.lexists(target):  # not this run's to delete
-            target = target.with_name(f"{target.name}-{secrets.token_hex(4)}")
+            target = target.with_name(f"{target.name}-id-{secrets.token_hex(4)}")
         publish(staged, target)
         name = target.name
     return name

@@ -170,3 +170,15 @@ def test_map_reduce(world):
         own, lambda text: [("all", [len(text), -len(text)])], np.maximum, everywhere=True
     )
     assert extremes["all"].tolist() == [max(map(len, texts)), -min(map(len, texts))]
+
+
+@pytest.mark.mpi
+def test_bad_input_reaches_a_rank_that_waits_on_another_table(world):
+    def work():
+        with hpcml.Table(9, sync="bsp") as first, hpcml.Table(9, sync="bsp") as second:
+            first.get([99 if world.rank == world.size - 1 else 1])
+            first.clock()
+            second.clock()
+
+    with pytest.raises(hpcml.InputError, match="Keys"):
+        work()

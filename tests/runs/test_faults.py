@@ -111,6 +111,40 @@ def test_every_restart_works_after_a_kill(tmp_path):
     assert through_disk >= max(KILLS // 10, 1)
 
 
+ON_A_SLOW_LINK = """
+import time
+from hpcml.cli import main
+from hpcml.parallel import transport, world
+
+def slowly(*arguments, encoded=transport._encoded):
+    time.sleep(0.02)
+    return encoded(*arguments)
+
+transport._encoded, transport._QUICK_BYTES = slowly, 0
+world.World.hosts.func = lambda self: [f"host{rank}" for rank in range(self.size)]
+main()
+"""
+
+
+def test_copies_that_lag_lose_no_count_across_a_kill(job):
+    options = ["--snapshot-every", 0, "--eval-every", 3]
+    for victim, ranks in enumerate((3, 2)):
+        with started("-c", ON_A_SLOW_LINK, *job.words, *options, ranks=ranks) as process:
+            for _ in range(6):
+                job.await_snapshot(process)
+            rank_processes(process)[victim].kill()
+            process.communicate(timeout=60)
+        job.check()
+    steps = SavedTopics(job.run, World()).snapshot.manifest["metrics"]["steps"]
+    assert any(step.get("extra_passes") for step in steps)
+
+
+@pytest.mark.long
+def test_sixty_four_ranks_keep_the_counts(job):
+    hpcml(*job.words, "--sweeps", 3, "--memory", "1G", ranks=64)
+    job.check()
+
+
 def test_a_second_job_is_refused_and_readers_are_not(job):
     with job.start("--snapshot-every", 0, ranks=2) as process:
         job.await_snapshot(process)

@@ -1,8 +1,12 @@
 """For every learner: a folder serves only what was trained in it, and nothing in it is lost."""
 
+import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import cache
 
@@ -15,6 +19,7 @@ from hypothesis import strategies as st
 
 import hpcml
 from hpcml import InputError
+from hpcml.data.output import check_output
 from hpcml.runs import lock, mapping, snapshots, training
 from hpcml.runs.manifest import read_manifest, write_manifest
 from hpcml.runs.snapshots import snapshot_folders
@@ -358,3 +363,80 @@ def test_whatever_befalls_a_folder_it_serves_a_model_that_was_trained_there(
                 found = None
             assert found is None or found in models
             possible[folder] = {found}
+
+
+def test_a_linked_snapshot_is_not_deleted_through_its_link(run, tmp_path):
+    expected, other = outputs(train(LEARNERS["lda"], run)), tmp_path / "other"
+    shutil.copytree(run, other, ignore=shutil.ignore_patterns("snapshot-*"))
+    for folder in snapshot_folders(run):
+        (other / folder.name).symlink_to(folder)
+    train(LEARNERS["lda"], other, 1, overwrite=True)
+    assert served(run) == expected
+
+
+def test_a_dated_backup_of_a_snapshot_stays(run):
+    train(LEARNERS["lda"], run)
+    backup = shutil.copytree(run / "snapshot-000003", run / "snapshot-000003-20270104")
+    for sweeps in (4, 5, 6):
+        train(LEARNERS["lda"], run, sweeps=sweeps)
+    assert (backup / "rank-0.h5").exists()
+
+
+def test_a_read_only_snapshot_stays_and_blocks_nothing(run, monkeypatch):
+    train(LEARNERS["lda"], run)
+    access = os.access  # permissions do not bind the superuser
+    monkeypatch.setattr(
+        os, "access", lambda path, how: "-000003" not in str(path) and access(path, how)
+    )
+    expected = outputs(train(LEARNERS["lda"], run, 1, overwrite=True))
+    assert (run / "snapshot-000003/rank-0.h5").exists()
+    assert served(run) == expected
+
+
+def test_a_linked_file_of_a_run_is_no_output(run, tmp_path):
+    train(LEARNERS["lda"], run)
+    (run / "hpcml-corpus.h5").symlink_to((run / "hpcml-corpus.h5").rename(tmp_path / "moved.h5"))
+    with pytest.raises(InputError, match="belongs to the run"):
+        check_output(run / "hpcml-corpus.h5")
+
+
+def test_predictions_do_not_replace_a_file_that_an_input_folder_links_to(run, tmp_path):
+    real, inputs = tmp_path / "real.csv", tmp_path / "inputs"
+    pd.DataFrame(ROWS).add_prefix("x").assign(label=LABELS).to_csv(real, index=False)
+    inputs.mkdir()
+    (inputs / "a.csv").symlink_to(real)
+    LEARNERS["trees"].made(trees=2, run=run).fit(ROWS, LABELS)
+    words = ["trees", "predict", str(run), str(inputs), "-o", str(real)]
+    refused = subprocess.run(
+        [sys.executable, "-m", "hpcml", *words], capture_output=True, text=True
+    )
+    assert "is an input" in refused.stderr
+
+
+def test_a_forked_child_does_not_keep_the_lock(run):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        for _ in hpcml.Distributed([np.zeros(2)], run=run).epochs(1):
+            pool.submit(int).result()
+        assert list(hpcml.Distributed([np.zeros(2)], run=run).epochs(2)) == [1]
+
+
+def test_a_signal_in_the_last_epoch_is_the_loops_even_with_a_fit_inside(run):
+    def loop():
+        for _ in hpcml.Distributed([np.zeros(2)], run=run).epochs(1):
+            signal.raise_signal(signal.SIGUSR1)
+            LEARNERS["pca"].made().fit(ROWS)
+
+    with pytest.raises(SystemExit, match="75"):
+        loop()
+    assert len(snapshot_folders(run)) == 1
+
+
+def test_a_signal_in_a_loop_that_is_left_goes_to_the_program(run):
+    heard = []
+    before = signal.signal(signal.SIGUSR1, lambda *_: heard.append(True))
+    for _ in hpcml.Distributed([np.zeros(2)], run=run).epochs(2):
+        signal.raise_signal(signal.SIGUSR1)
+        assert not heard
+        break
+    signal.signal(signal.SIGUSR1, before)
+    assert heard

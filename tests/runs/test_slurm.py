@@ -105,8 +105,9 @@ def test_a_stalled_job_requeues_and_a_cancelled_one_does_not(tmp_path):
     job.check()
 
 
-def test_one_rank_a_node_gets_its_cores_as_threads(tmp_path):
-    job, layout = Job(tmp_path), ["--ntasks-per-node=1", "--cpus-per-task=2"]
+@pytest.mark.parametrize("layout", [["--ntasks-per-node=1", "--cpus-per-task=2"], ["--mincpus=2"]])
+def test_one_rank_a_node_gets_its_cores_as_threads(tmp_path, layout):
+    job = Job(tmp_path)
     training = Submitted(
         tmp_path / "log", *layout, SCRIPTS / "train.sbatch", *job.words, "--sweeps", 5
     )

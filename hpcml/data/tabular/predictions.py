@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from hpcml.data.output import shared_folder, write_in_rank_order
+from hpcml.data.output import check_apart, shared_folder, write_in_rank_order
 from hpcml.data.tabular.encoding import UNKNOWN_CATEGORIES, Encoding
 from hpcml.data.tabular.inputs import TableInput
 from hpcml.data.tabular.records import Records, tell
@@ -51,6 +51,8 @@ class Predictor(NamedTuple):
         self, given: TableInput, id_column: str | None, path: Path | None, memory: Any, world: World
     ) -> None:
         """Collective. CSV, or the outputs alone if the name ends in .npy."""
+        if path is not None:
+            world.on_root(lambda: check_apart(path, given.files))
         threads, remarks, sizes = resources.usable_threads(None, world), Counter[str](), []
         budget = Budget(memory, world)
         predicted = self._batches(given, id_column, budget, world, threads)

@@ -7,6 +7,8 @@ divided by the machines, and a price for each byte sent: what two ranks took bey
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from hpcml.figures.kit.lab import History
 from hpcml.figures.kit.network import GIGABIT, efficiency_of_exchange
 from hpcml.runs.settings import SyncSettings
@@ -43,11 +45,14 @@ class Traffic(NamedTuple):
         return sent * self.narrowing / (link * efficiency)
 
 
-ALLREDUCE, FTRL = Traffic(False, False), Traffic(True, False, 0.75)
+ALLREDUCE, FTRL, LDA_LINKS = Traffic(False, False), Traffic(True, False, 0.75), Traffic(True, True)
 
 
 def lda_traffic(topics: int) -> Traffic:
-    return Traffic(True, True, 0.5 if topics < 2**15 else 1)
+    """Of a cell's 8 bytes, packing leaves 1.45 at 1,000 topics and 2.25 at a million."""
+    return LDA_LINKS._replace(
+        narrowing=float(np.interp(np.log10(topics), [3, 6], [1.45, 2.25])) / 8
+    )
 
 
 def simulated(
