@@ -50,7 +50,7 @@ class _Layout(NamedTuple):
 
 def measure(lab: Lab) -> Iterator[Line]:
     real = [lab.once(_size_of_a_topic, share) for share in _SHARES]
-    power, log_factor = np.polyfit(*np.log(real).T, 1)
+    power, log_factor = np.polyfit(np.log(real)[:, 0], np.log(real)[:, 1], 1)
     law = [(n, float(np.exp(log_factor) * n**power)) for n in (real[0][0], _TOKENS / _TOPICS)]
     yield Line(CELLS, "real text", real, "measured")
     yield Line(CELLS, "the law", law, "simulated")
