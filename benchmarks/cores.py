@@ -1,7 +1,7 @@
 """A default LDA command on many cores: the critical path, which is a bound, and real runs.
 
 The critical path leaves out the memory's bandwidth, the GIL and the waking of threads, so real
-cores gain less. The run on 60M tokens is stopped after 40 sweeps; the last 20 stand for the rest.
+cores gain less. The run on 60M tokens is stopped after 21 sweeps; the last 20 stand for the rest.
 """
 
 import json
@@ -13,7 +13,7 @@ from benchmarks.datasets import generated, lda_split
 from benchmarks.measure import CORES, at_least, prepared, row, run, table_head, train
 from hpcml.lda.settings import LdaSettings
 
-_TOPICS, _MEASURED_SWEEPS = (100, 1000), 40
+_TOPICS, _MEASURED_SWEEPS = (100, 1000), 21
 
 
 def critical_path(corpus: Path, folder: Path, topics: int, threads: int, sweeps: int) -> float:

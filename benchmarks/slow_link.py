@@ -35,7 +35,7 @@ from hpcml.runs.snapshots import Snapshot, snapshot_folders
 
 _ROOT, _RELEASE = Path(__file__).parents[1], "7fa13f1"
 _SWEEPS, _TOPICS = 40, 1000
-_SMALL_MEMORY = "260M"  # in which a rank's half of mix does not fit
+_SMALL_MEMORY = "355M"  # in which a rank's half of mix does not fit
 
 
 def release() -> Path:

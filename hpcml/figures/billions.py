@@ -7,8 +7,9 @@ planner lays that out, and its real packer gives the bytes. Each core samples at
 1's largest K, though the caches would serve so large a model worse, and the disks keep up.
 
 The traffic follows the model's nonzero counts, its cells. The likely model has those of Heaps' law:
-a topic's distinct words are a power of its tokens, fitted to three sizes of the real corpus. The
-fullest has a cell for every token, as far as a word has topics left.
+a topic's distinct words are a power of its tokens, fitted to three sizes of the real corpus. Its
+vocabulary is far smaller, so the true number may be higher. The fullest model is the bound: it has
+a cell for every token, as far as a word has topics left.
 """
 
 from collections.abc import Iterator
