@@ -21,6 +21,7 @@ NAMES = (
     "out_of_core",
     "network",
     "slow_link",
+    "traffic",
     "limits",
     "linear",
     "trees",

@@ -29,14 +29,16 @@ from hpcml.lda.training.plan import make_plan, model_bytes
 from hpcml.parallel.resources import USABLE_SHARE
 from hpcml.runs.snapshots import Snapshot, snapshot_folders
 
-HOURS = Panel("47 sweeps", "Gbit/s of each machine's link", "hours", "xy")
+HOURS = {
+    sampler: Panel(f"47 sweeps of {sampler}", "Gbit/s of each machine's link", "hours", "xy")
+    for sampler in ("gibbs", "light")
+}
 MEMORY = Panel("Memory, with all tokens in it", "machines", "GB a machine", "xy")
 CELLS = Panel("Heaps' law", "tokens a topic", "distinct words a topic", "xy")
 _TOKENS, _DOCUMENTS, _LONGEST = 200 * 10**9, 1_200_000_000, 10**4
 _WORDS, _TOPICS = 20_000_000, 10**6
 _MACHINES, _CORES, _MEMORY, _SWEEPS = 24, 16, 256e9, 47
 _MODEL = "the model alone"
-_SAMPLERS = ("gibbs", "light")
 _LINKS = (1, 10, 40, 100)
 _SHARES = (1 / 9, 1 / 3, 1)  # of the real corpus
 _FITTED_TOPICS = 100  # few, so that a topic has as many tokens as may be
@@ -57,19 +59,19 @@ def measure(lab: Lab) -> Iterator[Line]:
     yield Line(CELLS, "the law", law, "simulated")
     cells = {_LIKELY: _TOPICS * law[-1][1], _FULLEST: float(_TOKENS)}
     traffic = {model: Exchanged(*lab.once(_exchanged, n)) for model, n in cells.items()}
-    for name in _SAMPLERS:
+    for name in HOURS:
         layout = _Layout(*lab.once(_lay_out, name))
         token_seconds = sweep_seconds(lab, lab.scale.topic_grid[-1], name) / corpus_tokens(lab)
         sampling = token_seconds * _TOKENS / _MACHINES / _CORES
         for model, own in traffic.items():
             job = sampling, own, layout.rounds, _CORES, _MACHINES
             hours = [(n, _SWEEPS * seconds_of_sweep(*job, n * GIGABIT) / 3600) for n in _LINKS]
-            yield Line(HOURS, f"{name}, {model}", hours, "simulated")
+            yield Line(HOURS[name], model, hours, "simulated")
         alone = [(link, _SWEEPS * sampling / 3600) for link in _LINKS]
-        yield Line(HOURS, f"{name}, sampling alone", alone, "simulated")
+        yield Line(HOURS[name], "sampling alone", alone, "simulated")
+        yield Line(HOURS[name], "LightLDA, at 1 Gbit/s", [(n, 54) for n in _LINKS], "published")
         yield Line(MEMORY, name, layout.gigabytes, "simulated")
     yield Line(MEMORY, _MODEL, layout.model, "simulated")
-    yield Line(HOURS, "LightLDA, at 1 Gbit/s", [(link, 54) for link in _LINKS], "published")
     theirs = [(machines, _MEMORY / 1e9) for machines, _ in layout.model]
     yield Line(MEMORY, "LightLDA's machines", theirs, "published")
 
@@ -107,7 +109,7 @@ def _lay_out(lab: Lab, sampler: str) -> _Layout:
 
 
 def judge(curves: Curves) -> Iterator[Finding]:
-    sizes, times = curves.within(MEMORY, "simulated"), curves.within(HOURS, "simulated")
+    sizes = curves.within(MEMORY, "simulated")
     law = curves.within(CELLS, "simulated")["the law"]
     power = np.polyfit(np.log(law.x), np.log(law.y), 1)[0]
     models = {
@@ -115,9 +117,10 @@ def judge(curves: Curves) -> Iterator[Finding]:
         f"{law.y[-1] * _TOPICS / 1e9:.0f} billion cells",
         _FULLEST: f"{np.minimum(_word_counts(), _TOPICS).sum() / 1e9:.0f} billion cells",
     }
-    for name in _SAMPLERS:
+    for name in HOURS:
+        times = curves.within(HOURS[name], "simulated")
         for kind, size in models.items():
-            hours, sampling = times[f"{name}, {kind}"], times[f"{name}, sampling alone"].y[0]
+            hours, sampling = times[kind], times["sampling alone"].y[0]
             yield Finding(
                 "LightLDA: 48 to 60 hours, at 1 Gbit/s.",
                 f"Predicted for `{name}` and the {kind} ({size}): {hours.at(1):.1f} hours at "
@@ -125,7 +128,7 @@ def judge(curves: Curves) -> Iterator[Finding]:
                 verdict(hours.at(1), 60, 120),
                 is_simulated=True,
             )
-    gibbs, light, model = (sizes[name].at(_MACHINES) for name in (*_SAMPLERS, _MODEL))
+    gibbs, light, model = (sizes[name].at(_MACHINES) for name in (*HOURS, _MODEL))
     yield Finding(
         "LightLDA: 256 GB a machine is enough, with the tokens on disk.",
         f"Predicted: {model:.0f} GB for the model. With all tokens in memory it would be "

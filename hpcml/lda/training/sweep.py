@@ -28,7 +28,8 @@ from hpcml.parallel.stores import THREADED_CELLS
 
 _MOST_EXTRA_PASSES = 7  # in a sweep. More gain little, since the copy lacks the others' changes
 _LONG_WAIT = 0.3  # of the last sweep, from which a rank fills its waits with extra passes
-_TOTALS_SHARE = 16  # a slice has the totals exchanged if it has so many tokens for each topic
+_TOTALS_SHARE = 16  # the totals are exchanged after at least so many tokens for each topic
+_MOST_TOTALS = 8  # exchanges of them in a sweep
 
 
 class Visit(NamedTuple):
@@ -227,7 +228,8 @@ class Sweep:
         job, world, n_topics = self._job, self._world, self._job.settings.topics
         cuts, is_own = slices_of(job.word_counts, n_topics, job.plan.slices), job.own_words(world)
         first = len(cuts) * world.rank // world.size if self._runs_apart else 0
-        tokens_a_slice = job.corpus.n_tokens // world.size // len(cuts)
+        exchanges = job.corpus.n_tokens // world.size // (_TOTALS_SHARE * n_topics)
+        stride = 1 if world.size == 1 else -(-len(cuts) // max(min(exchanges, _MOST_TOTALS), 1))
         slices: list[_Slice] = []
         for words in cuts[first:] + cuts[:first]:
             selection = self._counts.table.select(
@@ -239,7 +241,7 @@ class Sweep:
             )
             ranges = ragged.even_ranges(ragged.starts_of(cells + job.threads), job.threads)
             copy = SliceCopy(selection, self._storage, partial(self._sum_of, ranges))
-            has_totals = not slices or world.size == 1 or tokens_a_slice >= _TOTALS_SHARE * n_topics
+            has_totals = len(slices) % stride == 0
             slices.append(_Slice(words, len(selection.keys), ranges, copy, has_totals))
         return slices
 
