@@ -89,12 +89,12 @@ def test_max_seconds_stops_at_a_snapshot(job):
 def test_every_restart_works_after_a_kill(tmp_path):
     """A snapshot follows every sweep, so that many kills fall inside one."""
     job, chance = Job(tmp_path, documents=20_011), random.Random(0)
-    least = (
-        hpcml(*job.words, "--memory", "300M", status=2).stderr.split("--memory ")[1].split(",")[0]
-    )
+    one_thread = ["--threads", 1]  # the least budget for more would hold a rank's share of two
+    refusal = hpcml(*job.words, *one_thread, "--memory", "300M", status=2).stderr
+    least = refusal.split("--memory ")[1].split(",")[0]
     through_disk = 0
     for kill in range(KILLS):
-        tight = ["--memory", least] if kill % 3 == 1 else []
+        tight = [*one_thread, "--memory", least] if kill % 3 == 1 else []
         options = ["--snapshot-every", 0, "--sync", chance.choice(["ssp", "asp", "bsp"]), *tight]
         with job.start(*options, ranks=1 + kill % 4) as process:
             if kill % 5 == 4:
