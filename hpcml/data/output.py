@@ -19,7 +19,7 @@ from hpcml.parallel.world import World
 
 Write = Callable[[IO[bytes]], object]
 
-RUN_MANIFEST = "hpcml-run.json"
+RUN_MANIFEST, RUN_LOCK = "hpcml-run.json", ".hpcml.lock"
 _RUN_FILES = re.compile(
     r"hpcml-run\.json|hpcml-corpus\.h5|\.hpcml\.lock"
     r"|snapshot-\d{6,}(-id-\w+)?(/manifest\.json|/rank-\d+\.h5)?"
@@ -41,7 +41,7 @@ def check_outside_runs(output: Path) -> None:
     """Output must not take the name of any run's own file."""
     for name in (output.resolve(), output.parent.resolve() / output.name):  # it may be a link
         for folder in name.parents:
-            is_run = any((folder / each).exists() for each in (RUN_MANIFEST, ".hpcml.lock"))
+            is_run = any((folder / each).exists() for each in (RUN_MANIFEST, RUN_LOCK))
             is_table = name.parent.parent == folder and (name.parent / "rank-0.h5").exists()
             if _RUN_FILES.fullmatch(name.relative_to(folder).as_posix()) and (is_run or is_table):
                 raise InputError(
@@ -85,8 +85,7 @@ def shared_folder(world: World, near: Path | None = None) -> Iterator[Path]:
     It is beside `near`, a file that is to be written. Without that it is the system's, or on
     several hosts in the current one.
     """
-    several_hosts = len(set(world.hosts)) > 1
-    usual = Path.cwd() if several_hosts else Path(gettempdir())
+    usual = Path.cwd() if world.has_several_hosts else Path(gettempdir())
     parent = near.resolve().parent if near else usual
     with writing_for(near or f"a temporary file in {parent}"), ExitStack() as stack:
 

@@ -98,7 +98,7 @@ class Estimator(BaseEstimator):
     def _train(self, world: World, *data: Any) -> None:
         """Collective, within `_fitting`."""
         settings = self._checked_settings(world)
-        several_hosts = len(set(world.hosts)) > 1
+        several_hosts = world.has_several_hosts
         with world.together():
             if self.run is None and several_hosts:
                 raise InputError("On several hosts, give run=, a folder that all of them see.")

@@ -76,7 +76,7 @@ class Exchange:
 
     def flush(self) -> None:
         """Wait until all of this rank's writes have been answered."""
-        self.world.wait(lambda: not self._has_writes_under_way())
+        self.world.wait(lambda: not self._writes)
 
     def settle(self) -> None:
         """Collective. Wait until all ranks' requests have been answered."""
@@ -98,11 +98,6 @@ class Exchange:
                 raise InputError(f"The schedule chose rank {peer}, which was not wanted.")
             self._send_queued(peer)
         return self._transport.busy
-
-    def _has_writes_under_way(self) -> bool:
-        while self._writes and self._writes[0].arrays is not None:
-            self._writes.popleft()
-        return bool(self._writes)
 
     def _send_queued(self, peer: int) -> None:
         requests = self._queued.pop(peer)
@@ -130,7 +125,8 @@ class Exchange:
             answer.fill(part)
         if not self._asked[source]:
             del self._asked[source]
-        self._has_writes_under_way()  # so that those that are done do not pile up
+        while self._writes and self._writes[0].arrays is not None:
+            self._writes.popleft()
 
 
 def _joined(parts: Sequence[tuple[int, Arrays]]) -> Arrays:

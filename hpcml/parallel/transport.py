@@ -4,7 +4,6 @@ Between hosts, integers travel packed. Threads do that work for large messages, 
 that calls MPI stays free.
 """
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from hpcml.parallel import packing
+from hpcml.parallel import packing, resources
 from hpcml.parallel.launch import MPI_CALLS, mpi
 from hpcml.parallel.world import World, pieces, thread_pool
 
@@ -147,8 +146,7 @@ class Transport:
 def _started(work: Callable[[], T], size: int) -> Future[T]:
     """On a thread, or at once if it has few bytes to pack or unpack."""
     if size > _QUICK_BYTES:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return thread_pool("packing", cores or 1).submit(work)
+        return thread_pool("packing", len(resources.cores())).submit(work)
     done = Future[T]()
     done.set_result(work())
     return done

@@ -64,6 +64,11 @@ class World:
         """Each rank's host. Collective on first use."""
         return self.allgather(socket.gethostname())
 
+    @property
+    def has_several_hosts(self) -> bool:
+        """Collective, if `hosts` has not been used yet."""
+        return len(set(self.hosts)) > 1
+
     def note(self, message: str) -> None:
         """Tell the user, once for the whole job. Local."""
         if self.is_root:

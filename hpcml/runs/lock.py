@@ -7,12 +7,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hpcml.data.drafts import writing_for
-from hpcml.data.output import RUN_MANIFEST, check_outside_runs
+from hpcml.data.output import RUN_LOCK, RUN_MANIFEST, check_outside_runs
 from hpcml.errors import InputError
 from hpcml.locks import try_lock
 from hpcml.parallel.world import World
-
-_LOCK = ".hpcml.lock"
 
 
 class LockedFolder:
@@ -31,7 +29,7 @@ class LockedFolder:
     def is_ours(self) -> bool:
         """The lock file holds the job's token, so this works on file systems without locks too."""
         with suppress(OSError, UnicodeError):
-            return (self.anchor / _LOCK).read_text() == self._token
+            return (self.anchor / RUN_LOCK).read_text() == self._token
         return False
 
     def check(self) -> None:
@@ -68,7 +66,7 @@ def _lock(path: Path) -> Iterator[str]:
     with (
         _anchor_of(path) as anchor,
         writing_for(path, anchor),
-        open(os.open(anchor / _LOCK, os.O_RDWR | os.O_CREAT, 0o666), "r+b", 0) as file,
+        open(os.open(anchor / RUN_LOCK, os.O_RDWR | os.O_CREAT, 0o666), "r+b", 0) as file,
     ):
         if try_lock(file) is False:
             raise InputError(f"Another job is training {path}. Wait for it, or give another -o.")
@@ -80,7 +78,7 @@ def _lock(path: Path) -> Iterator[str]:
         finally:  # a job that was refused leaves nothing behind
             folder = LockedFolder(path, anchor, token)
             if folder.is_ours() and not (anchor / RUN_MANIFEST).exists():
-                (anchor / _LOCK).unlink()
+                (anchor / RUN_LOCK).unlink()
                 with suppress(OSError):
                     if is_new:
                         folder.location().rmdir()

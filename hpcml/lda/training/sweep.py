@@ -65,7 +65,7 @@ class Sweep:
         world, settings = exchange.world, job.settings
         self._rounds = -(-len(job.parts) // job.threads)
         self._runs_apart = not settings.is_repeatable(world.size)
-        self._has_replica = self._runs_apart and len(set(world.hosts)) > 1
+        self._has_replica = self._runs_apart and world.has_several_hosts
         self._row_of = np.zeros(job.corpus.n_words, np.int32)  # of each word, in its slice's rows
         self._slices = self._cut_slices()
         self._totals = np.zeros(settings.topics, np.int64)  # n_k as this rank knows it
